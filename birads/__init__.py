@@ -1,0 +1,1 @@
+"""The domain, without I/O: categories, study rules, preprocessing, metrics and the manifest."""

@@ -1,0 +1,33 @@
+"""The labelled images that a site can learn from or test on."""
+
+from dataclasses import dataclass
+
+from birads.density import Density
+from birads.header import Side
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    """One image with its study's label. ``patient`` is a pseudonym and ``picture`` a store key."""
+
+    picture: str
+    patient: str
+    study: str
+    laterality: Side
+    density: Density
+    phantom: bool = False
+
+
+Cohort = list[Example]
+
+
+def count_patients(cohort: Cohort) -> int:
+    return len({example.patient for example in cohort})
+
+
+def studies_of(cohort: Cohort) -> list[list[int]]:
+    """Group the positions of a cohort's images by study."""
+    studies: dict[str, list[int]] = {}
+    for position, example in enumerate(cohort):
+        studies.setdefault(example.study, []).append(position)
+    return list(studies.values())

@@ -1,0 +1,42 @@
+"""The errors that Densa shows to people. None of them carries patient data."""
+
+from pydantic import ValidationError
+
+
+class DensaError(Exception):
+    """Something failed, and ``remedy`` says what to do about it."""
+
+    def __init__(self, problem: str, remedy: str) -> None:
+        super().__init__(problem, remedy)
+        self.problem = problem
+        self.remedy = remedy
+
+    def __str__(self) -> str:
+        return f"{self.problem} {self.remedy}"
+
+
+class InputError(DensaError):
+    """A file, setting or request is not what it has to be."""
+
+
+class LimitError(InputError):
+    """An input is past its stated limit."""
+
+
+class NotFoundError(DensaError):
+    """What was asked for does not exist."""
+
+
+class RefusedError(DensaError):
+    """A credential, policy or safety rule forbids the action."""
+
+
+def explain(error: ValidationError) -> str:
+    """Name the fields that failed validation, without repeating their values."""
+    faults = []
+    for fault in error.errors(include_input=False)[:5]:
+        text = "unknown key" if fault["type"] == "extra_forbidden" else fault["msg"]
+        text = text.removeprefix("Value error, ").rstrip(".")
+        place = ".".join(str(part)[:60] for part in fault["loc"])
+        faults.append(f"{place}: {text}" if place else text)
+    return "; ".join(faults)

@@ -1,0 +1,53 @@
+"""What Densa keeps of an image's header."""
+
+from typing import Literal
+
+from birads.value import Value
+
+Side = Literal["L", "R"]
+
+PHANTOM_MANUFACTURER = "Densa phantom"
+"""Marks the demo's synthetic images, and through them any model that trains on one."""
+
+
+class Patient(Value):
+    """Who an image is of. The store keeps only a keyed pseudonym of this."""
+
+    issuer: str = ""
+    id: str = ""
+
+
+class Acquisition(Value):
+    """The attributes that screening judges, upper-cased. Nothing here identifies a patient."""
+
+    sop_class_uid: str = ""
+    modality: str = ""
+    intent: str = ""
+    image_type: tuple[str, ...] = ()
+    frames: int = 1
+    rows: int = 0
+    columns: int = 0
+    laterality: Side | None = None
+    view: str | None = None
+    view_modifiers: tuple[str, ...] = ()
+    sex: str = ""
+    implant: bool = False
+    partial_view: bool = False
+    quality_control: bool = False
+    synthetic_2d: bool = False
+    lossy: bool = False
+
+
+class Header(Value):
+    """The identity and origin of one image."""
+
+    sop_instance_uid: str
+    series_instance_uid: str = ""
+    study_instance_uid: str
+    accession_number: str | None = None
+    study_date: str | None = None
+    manufacturer: str = ""
+    device: str = ""
+    software_version: str = ""
+    patient: Patient = Patient()
+    acquisition: Acquisition = Acquisition()

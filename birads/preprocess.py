@@ -1,0 +1,40 @@
+"""From a rendered picture to a model's input, the same in training and in serving."""
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from birads.breast import Picture, breast_mask, chest_wall_is_left
+from birads.manifest import Recipe
+
+Input = NDArray[np.uint8]
+"""0 outside the breast and 1 to 255 inside, so that a network can tell the two apart."""
+
+_PERCENTILES = (2, 99.5)
+# The breast thins out towards the skin. This rim, as a share of its width, sets no grey level.
+_RIM = 0.05
+
+
+def preprocess(picture: Picture, recipe: Recipe) -> Input:
+    """Crop to the breast, turn the chest wall to the left and stretch the tissue's grey levels."""
+    mask = breast_mask(picture)
+    if not mask.any():
+        return np.zeros((recipe.height, recipe.width), np.uint8)
+    left, top, width, height = cv2.boundingRect(mask.astype(np.uint8))
+    crop = np.s_[top : top + height, left : left + width]
+    layers = np.dstack([picture[crop], mask[crop]]).astype(np.float32)
+    if not chest_wall_is_left(mask[crop]):
+        layers = layers[:, ::-1]
+    resized = cv2.resize(layers, (recipe.width, recipe.height), interpolation=cv2.INTER_AREA)
+    grey, inside = resized[..., 0], resized[..., 1] > 0.5
+
+    rim = 2 * int(_RIM * recipe.width) + 1
+    core = cv2.erode(inside.astype(np.uint8), np.ones((rim, rim), np.uint8)) > 0
+    low, high = np.percentile(grey[core] if core.any() else grey, _PERCENTILES)
+    stretched = np.clip((grey - low) / max(high - low, 1), 0, 1)
+    return np.asarray(np.rint(1 + 254 * stretched) * inside, np.uint8)
+
+
+def as_batch(inputs: NDArray[np.uint8]) -> NDArray[np.float32]:
+    """Shape stacked inputs as a graph takes them: batch x 1 x height x width, from 0 to 1."""
+    return inputs[:, None].astype(np.float32) / np.float32(255)

@@ -1,0 +1,25 @@
+"""What came of reading one DICOM object."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from birads.header import Header
+from birads.reasons import Reason
+
+if TYPE_CHECKING:
+    from birads.breast import Picture
+
+
+@dataclass(frozen=True)
+class Reading:
+    """An image that can be assessed, or the reason why it cannot.
+
+    Without a reason, the header and the picture are both there. ``voi`` names the
+    transform that rendered the picture: table, linear, linear_exact, sigmoid or none.
+    """
+
+    header: Header | None = None
+    picture: "Picture | None" = None
+    reason: Reason | None = None
+    voi: str | None = None
+    render_version: int | None = None

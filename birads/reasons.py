@@ -1,0 +1,77 @@
+"""Why an image or a study was not assessed. The codes are stable."""
+
+from enum import StrEnum
+
+
+class Reason(StrEnum):
+    """A stable code, with a sentence that gives the cause and the remedy if there is one."""
+
+    sentence: str
+
+    def __new__(cls, code: str, sentence: str = "") -> "Reason":
+        member = str.__new__(cls, code)
+        member._value_ = code
+        member.sentence = sentence
+        return member
+
+    NO_MODEL = (
+        "no_model",
+        "No model is serving at this site yet. Train or import one, then run `densa model promote`.",
+    )
+    NO_USABLE_IMAGE = (
+        "no_usable_image",
+        "No image of the study can be assessed. Each image gives its own reason.",
+    )
+    PATIENT_MISMATCH = (
+        "patient_mismatch",
+        "The study's images name different patients. Correct it in PACS and send it again.",
+    )
+    MODEL_FAULT = (
+        "model_fault",
+        "The model gave no usable score. Check the site with `densa status`.",
+    )
+    UNREADABLE = (
+        "unreadable",
+        "The file is not a readable DICOM object. Export or send it again as a DICOM file.",
+    )
+    TOO_LARGE = "too_large", "The object is larger than any 2D mammogram, so it was not decoded."
+    MISSING_UID = (
+        "missing_uid",
+        "The object lacks a study or instance UID. Export it again from PACS.",
+    )
+    UNDECODABLE = (
+        "undecodable",
+        "The pixels are damaged, or compressed in an unsupported way. Send the image uncompressed.",
+    )
+    DECODER_FAILED = (
+        "decoder_failed",
+        "Decoding crashed or ran past its limit of time or memory. Send the image uncompressed.",
+    )
+    NOT_A_MAMMOGRAM = (
+        "not_a_mammogram",
+        "The object is not a digital mammogram for presentation.",
+    )
+    FOR_PROCESSING = (
+        "for_processing",
+        "This is a raw image (for processing). Send the image for presentation.",
+    )
+    TOMOSYNTHESIS = "tomosynthesis", "Tomosynthesis is not assessed. Send the 2D views."
+    SYNTHETIC_2D = "synthetic_2d", "A 2D image synthesised from tomosynthesis is not assessed."
+    CONTRAST = "contrast", "Contrast-enhanced images are not assessed."
+    BIOPSY = "biopsy", "Biopsy and stereotactic images are not assessed."
+    SPECIMEN = "specimen", "Specimen images are not assessed."
+    QUALITY_CONTROL = "quality_control", "Quality-control exposures are not assessed."
+    MALE_PATIENT = "male_patient", "Density is not assessed for male patients."
+    SPOT_OR_MAGNIFIED = (
+        "spot_or_magnified",
+        "Spot compression and magnification views are not assessed.",
+    )
+    IMPLANT = "implant", "A view with an implant that was not displaced is not assessed."
+    PARTIAL_VIEW = "partial_view", "A view of only part of the breast is not assessed."
+    NON_STANDARD_VIEW = "non_standard_view", "Only CC and MLO views are assessed."
+    UNKNOWN_LATERALITY = (
+        "unknown_laterality",
+        "The header does not say which one breast this is. Correct it in PACS and send it again.",
+    )
+    TOO_SMALL = "too_small", "The image has too few pixels to be a mammogram."
+    NO_BREAST = "no_breast", "The pixels do not show a breast against a dark background."

@@ -1,0 +1,64 @@
+"""The answer for one study, as REST, the command line and the Python API give it."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from birads.density import Density
+from birads.header import Side
+from birads.manifest import notice as standard_notice
+from birads.reasons import Reason
+from birads.value import Value
+
+Probabilities = dict[Density, float]
+
+
+class ImageResult(Value):
+    """One image of the study, used or not."""
+
+    sop_instance_uid: str | None = None
+    laterality: Side | None = None
+    view: str | None = None
+    used: bool = False
+    reason: Reason | None = None
+    detail: str | None = Field(None, description="The reason as a sentence.")
+    warnings: tuple[Literal["no_window", "lossy_compression"], ...] = ()
+    probabilities: Probabilities | None = None
+
+
+class BreastResult(Value):
+    """The mean of one breast's images."""
+
+    density: Density
+    probabilities: Probabilities
+
+
+class ModelReference(Value):
+    """The model that scored the study, and what ran it."""
+
+    id: str
+    backend: str
+
+
+class Result(Value):
+    """The density of a study, or the reason why there is none."""
+
+    study_instance_uid: str | None
+    accession_number: str | None = None
+    revision: int = Field(1, description="Counts a stored study's results. 0 before the first.")
+    status: Literal["assessed", "pending", "not_assessed"]
+    reason: Reason | None = None
+    detail: str | None = Field(None, description="The reason as a sentence, with the remedy.")
+    density: Density | None = None
+    dense: bool | None = None
+    borderline: bool | None = Field(
+        None, description="The odds across a category boundary are closer than 60 to 40."
+    )
+    probabilities: Probabilities | None = None
+    description: str | None = Field(None, description="The sentence for the report.")
+    breasts: dict[Literal["left", "right"], BreastResult] = Field(
+        default_factory=dict, description="A breast with no usable image is absent."
+    )
+    images: tuple[ImageResult, ...] = ()
+    model: ModelReference | None = None
+    notice: str = standard_notice()
