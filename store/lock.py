@@ -1,0 +1,39 @@
+"""One daemon for each home. The kernel frees the lock however its holder ends."""
+
+import fcntl
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from birads.errors import RefusedError
+
+# `is_held` takes the lock for an instant, which must not turn a starting daemon away.
+_TRIES = 20
+
+
+@contextmanager
+def exclusive(path: Path) -> Iterator[None]:
+    with path.open("a") as file:
+        for _ in range(_TRIES):
+            if _take(file, fcntl.LOCK_EX):
+                yield
+                return
+            time.sleep(0.05)
+    raise RefusedError(
+        f"Densa is already running on {path.parent}.", "Stop it first, or use another --home."
+    )
+
+
+def is_held(path: Path) -> bool:
+    with path.open("a") as file:
+        return not _take(file, fcntl.LOCK_SH)
+
+
+def _take(file: IO[str], mode: int) -> bool:
+    try:
+        fcntl.flock(file, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

@@ -1,0 +1,72 @@
+"""Durable jobs. A job stays until it is done, so a crash repeats it."""
+
+import time
+from dataclasses import dataclass
+from enum import IntEnum
+
+from store.database import Database
+
+_MAX_RETRY_SECONDS = 300
+
+
+class Priority(IntEnum):
+    LIVE = 0
+    BACKGROUND = 1
+
+
+@dataclass(frozen=True)
+class Job:
+    id: int
+    kind: str
+    key: str
+    attempts: int
+
+
+class Queue:
+    """At most one job for each kind and key, with one consumer for each kind."""
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def put(
+        self, kind: str, key: str, priority: Priority = Priority.LIVE, delay: float = 0
+    ) -> None:
+        """Add a job, or set the waiting one's time anew. It keeps the more urgent priority.
+
+        The job gets a new id, so finishing a run that began before this call does not remove it.
+        """
+        self._db.execute(
+            """INSERT OR REPLACE INTO queue (kind, key, priority, due_at)
+               SELECT :kind, :key, min(:priority, coalesce(min(priority), :priority)), :due
+               FROM queue WHERE kind = :kind AND key = :key""",
+            {"kind": kind, "key": key, "priority": int(priority), "due": time.time() + delay},
+        )
+
+    def next(self, kind: str) -> Job | None:
+        """The most urgent job that is due. It stays queued."""
+        row = self._db.row(
+            """SELECT id, kind, key, attempts FROM queue WHERE kind = ? AND due_at <= ?
+               ORDER BY priority, due_at LIMIT 1""",
+            [kind, time.time()],
+        )
+        return Job(**row) if row else None
+
+    def finish(self, job: Job) -> None:
+        self._db.execute("DELETE FROM queue WHERE id = ?", [job.id])
+
+    def retry(self, job: Job) -> None:
+        """Try again later, twice as long after each failure."""
+        delay = min(2 ** min(job.attempts, 16), _MAX_RETRY_SECONDS)
+        self._db.execute(
+            "UPDATE queue SET attempts = attempts + 1, due_at = ? WHERE id = ?",
+            [time.time() + delay, job.id],
+        )
+
+    def holds(self, kind: str, key: str) -> bool:
+        return bool(self._db.value("SELECT 1 FROM queue WHERE kind = ? AND key = ?", [kind, key]))
+
+    def count(self, kind: str) -> int:
+        return int(self._db.value("SELECT count(*) FROM queue WHERE kind = ?", [kind]))
+
+    def count_failing(self) -> int:
+        return int(self._db.value("SELECT count(*) FROM queue WHERE attempts > 0"))

@@ -1,0 +1,76 @@
+"""Studies and their results. A result is never changed, only followed by a new revision."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from birads.reasons import Reason
+from birads.result import Result
+from store.database import Database, timestamp
+
+_RESULT_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Study:
+    uid: str
+    reference: str
+    accession: str | None
+
+
+class Studies:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def get(self, uid: str) -> Study | None:
+        row = self._db.row("SELECT uid, reference, accession FROM studies WHERE uid = ?", [uid])
+        return Study(**row) if row else None
+
+    def with_accession(self, accession: str) -> list[str]:
+        """The UIDs of the studies with this accession number, stored or still in the spool."""
+        rows = self._db.rows(
+            """SELECT uid FROM studies WHERE accession = :number UNION
+               SELECT study_uid FROM arrivals WHERE accession = :number AND study_uid NOT NULL""",
+            {"number": accession},
+        )
+        return [row["uid"] for row in rows]
+
+    def count(self) -> int:
+        return int(self._db.value("SELECT count(*) FROM studies"))
+
+    def latest_result(self, uid: str) -> Result | None:
+        body = self._db.value(
+            "SELECT body FROM results WHERE study_uid = ? ORDER BY revision DESC LIMIT 1", [uid]
+        )
+        return Result.model_validate_json(body) if body else None
+
+    def add_result(self, uid: str, result: Result) -> None:
+        """Store the next revision, unless it would say what the latest one says."""
+        with self._db.transaction():
+            latest = self.latest_result(uid)
+            revision = latest.revision if latest else 0
+            if latest == result.model_copy(update={"revision": revision}):
+                return
+            result = result.model_copy(update={"revision": revision + 1})
+            self._db.insert(
+                "results",
+                {
+                    "study_uid": uid,
+                    "revision": result.revision,
+                    "status": result.status,
+                    "reason": result.reason,
+                    "model_id": result.model.id if result.model else None,
+                    "format": _RESULT_FORMAT,
+                    "body": result.model_dump_json(),
+                    "created_at": timestamp(),
+                },
+            )
+
+    def awaiting_model(self, since: datetime) -> list[str]:
+        """The studies that arrived since then and went unassessed for want of a model."""
+        rows = self._db.rows(
+            """SELECT uid FROM studies WHERE changed_at >= ? AND ? = (
+                   SELECT reason FROM results WHERE study_uid = uid ORDER BY revision DESC LIMIT 1
+               )""",
+            [timestamp(since), Reason.NO_MODEL],
+        )
+        return [row["uid"] for row in rows]
