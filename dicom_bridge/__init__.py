@@ -1,0 +1,1 @@
+"""The PACS side: receive, screen, decode and render."""

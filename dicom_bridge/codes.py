@@ -1,0 +1,37 @@
+"""Coded views and view modifiers (PS3.16 CID 4014 and 4015) under all three SNOMED schemes."""
+
+from pydicom.dataset import Dataset
+
+# A concept's SCT value, its SRT value (which SNM3 shares) and our name for it.
+_CONCEPTS = (
+    ("399162004", "R-10242", "CC"),
+    ("399368009", "R-10226", "MLO"),
+    ("399260004", "R-10224", "ML"),
+    ("399352003", "R-10228", "LM"),
+    ("399099002", "R-10230", "LMO"),
+    ("399196006", "R-10244", "FB"),
+    ("399188001", "R-102D0", "SIO"),
+    ("399192008", "R-1024A", "XCCL"),
+    ("399101009", "R-1024B", "XCCM"),
+    ("127457009", "G-8310", "SPECIMEN"),
+    ("399055006", "R-102D7", "SPOT"),
+    ("399163009", "R-102D6", "MAGNIFICATION"),
+    ("399209000", "R-102D5", "IMPLANT_DISPLACED"),
+    ("399161006", "R-102D2", "CLEAVAGE"),
+    ("399011000", "R-102D1", "AXILLARY_TAIL"),
+    ("399197002", "R-102D3", "ROLLED_LATERAL"),
+    ("399226006", "R-102D4", "ROLLED_MEDIAL"),
+    ("399110001", "R-102C2", "TANGENTIAL"),
+)
+_SCHEMES = {"SCT", "SRT", "SNM3"}
+NAMES = {value: name for current, legacy, name in _CONCEPTS for value in (current, legacy)}
+
+UNKNOWN = "OTHER"
+
+
+def concept(item: Dataset) -> str | None:
+    """Name a code item: UNKNOWN for another SNOMED concept, None for a private or empty code."""
+    value = str(item.get("CodeValue") or "").strip().upper()
+    if not value or str(item.get("CodingSchemeDesignator", "")).strip().upper() not in _SCHEMES:
+        return None
+    return NAMES.get(value, UNKNOWN)

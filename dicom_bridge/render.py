@@ -1,0 +1,128 @@
+"""From stored values to the picture that a radiologist sees (PS3.3 C.11, PS3.4 N.2).
+
+The whole pipeline is worked out once for each possible stored value, and applied as one table.
+"""
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from pydicom.dataset import Dataset
+
+from birads.breast import Picture
+from dicom_bridge.attributes import items, number, numbers, term, texts
+
+VERSION = 1
+"""Stored with each picture. Raise it when the same file would give another picture."""
+
+MAX_LENGTH = 1024
+
+Floats = NDArray[np.float64]
+
+
+def render(dataset: Dataset, stored: NDArray[np.uint16]) -> tuple[Picture, str]:
+    """Return the picture, at most MAX_LENGTH pixels long, and the name of the VOI applied."""
+    photometric = term(dataset, "PhotometricInterpretation")
+    if photometric not in ("MONOCHROME1", "MONOCHROME2"):
+        raise ValueError("not a grey image")
+    values = _stored_values(dataset)
+    padding = _padding(dataset, values)
+    levels = _modality(dataset, values)
+    shown, voi = _voi(dataset, levels) or (_full_range(levels, stored, padding), "none")
+    # Presentation LUT Shape INVERSE states the same inversion again, so it is not applied.
+    if photometric == "MONOCHROME1":
+        shown = 1 - shown
+    shown[padding] = 0
+    return _shrink(np.rint(shown * 65535).astype(np.uint16)[stored]), voi
+
+
+def _stored_values(dataset: Dataset) -> Floats:
+    """The number that each pattern of the stored bits stands for."""
+    values = np.arange(2**dataset.BitsStored, dtype=np.float64)
+    if dataset.get("PixelRepresentation") == 1:
+        values[len(values) // 2 :] -= len(values)
+    return values
+
+
+def _padding(dataset: Dataset, values: Floats) -> NDArray[np.bool_]:
+    ends = numbers(dataset, "PixelPaddingValue")
+    if not ends:
+        return np.zeros(len(values), np.bool_)
+    ends += numbers(dataset, "PixelPaddingRangeLimit")
+    if values.min() < 0:
+        ends = [_signed(end) for end in ends]
+    return (values >= min(ends)) & (values <= max(ends))
+
+
+def _modality(dataset: Dataset, values: Floats) -> Floats:
+    for table in items(dataset, "ModalityLUTSequence"):
+        return _look_up(table, values)[0]
+    slope = number(dataset, "RescaleSlope", 1) or 1
+    return values * slope + number(dataset, "RescaleIntercept", 0)
+
+
+def _voi(dataset: Dataset, levels: Floats) -> tuple[Floats, str] | None:
+    """Apply the table if there is one, else the window, never both. The output is 0 to 1."""
+    if tables := items(dataset, "VOILUTSequence"):
+        table = tables[_normal([term(each, "LUTExplanation") for each in tables], len(tables))]
+        output, white = _look_up(table, levels)
+        return output / white, "table"
+    windows = list(
+        zip(numbers(dataset, "WindowCenter"), numbers(dataset, "WindowWidth"), strict=False)
+    )
+    if not windows:
+        return None
+    centre, width = windows[_normal(texts(dataset, "WindowCenterWidthExplanation"), len(windows))]
+    function = term(dataset, "VOILUTFunction") or "LINEAR"
+    if function == "SIGMOID" and width > 0:
+        return 0.5 + 0.5 * np.tanh(2 * (levels - centre) / width), "sigmoid"
+    if function == "LINEAR_EXACT" and width > 0:
+        return np.clip((levels - centre) / width + 0.5, 0, 1), "linear_exact"
+    if function == "LINEAR" and width > 1:
+        return np.clip((levels - centre + 0.5) / (width - 1) + 0.5, 0, 1), "linear"
+    return None
+
+
+def _normal(explanations: list[str], count: int) -> int:
+    """Choose the VOI called NORMAL, or else the first."""
+    names = [explanation.upper() for explanation in explanations[:count]]
+    return names.index("NORMAL") if "NORMAL" in names else 0
+
+
+def _look_up(table: Dataset, inputs: Floats) -> tuple[Floats, int]:
+    """Apply a LUT, clamped at both ends, and return the output with the value of white."""
+    count, first, bits = (int(value) for value in table.LUTDescriptor)
+    count = count % 65536 or 65536
+    data = table.LUTData
+    if isinstance(data, bytes):
+        word = ">u2" if table.original_encoding[1] is False else "<u2"
+        data = np.frombuffer(data, "u1" if len(data) < 2 * count else word)
+    entries = np.atleast_1d(np.asarray(data, np.int64))[:count] % 65536
+    if len(entries) < count:
+        raise ValueError("the LUT is shorter than its descriptor says")
+    start = _signed(first) if inputs.min() < 0 else first % 65536
+    output = entries[np.clip(np.rint(inputs) - start, 0, count - 1).astype(np.intp)]
+    return output.astype(np.float64), 2 ** max(bits, int(entries.max()).bit_length(), 1) - 1
+
+
+def _signed(value: float) -> float:
+    """Read as signed a 16-bit number that Implicit VR may have delivered as unsigned."""
+    return value - 65536 if value >= 32768 else value
+
+
+def _full_range(levels: Floats, stored: NDArray[np.uint16], padding: NDArray[np.bool_]) -> Floats:
+    """With no usable VOI, spread the values that occur between black and white."""
+    occurs = np.zeros(len(levels), np.bool_)
+    occurs[stored] = True
+    present = levels[occurs & ~padding]
+    if not present.size:
+        return np.zeros_like(levels)
+    spread: Floats = np.clip((levels - present.min()) / (np.ptp(present) or 1), 0, 1)
+    return spread
+
+
+def _shrink(picture: Picture) -> Picture:
+    scale = MAX_LENGTH / max(picture.shape)
+    if scale >= 1:
+        return picture
+    height, width = (max(round(side * scale), 1) for side in picture.shape)
+    return np.asarray(cv2.resize(picture, (width, height), interpolation=cv2.INTER_AREA), np.uint16)
