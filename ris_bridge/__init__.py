@@ -1,0 +1,1 @@
+"""The labels side: densities from what the radiology information system exports."""
