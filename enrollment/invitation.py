@@ -1,0 +1,58 @@
+"""An invitation, and the two messages by which a site redeems it."""
+
+import base64
+from typing import Literal
+
+from pydantic import Field
+
+from birads.errors import InputError
+from birads.value import Value
+from enrollment.names import Address, Name
+
+ROUTE = "/v1/enrollment"
+MAX_LENGTH = 4096
+_PREFIX = "densa1."
+
+
+class Invitation(Value):
+    """It carries the authority's certificate, so even the first connection is verified."""
+
+    site: Name
+    address: Address
+    secret: str
+    authority: str
+
+    def encode(self) -> str:
+        """One line that no shell or mail program needs to quote."""
+        return _PREFIX + base64.urlsafe_b64encode(self.model_dump_json().encode()).decode().strip("=")
+
+    @classmethod
+    def decode(cls, text: str) -> "Invitation":
+        """Spaces and line breaks that a mail program added do no harm."""
+        line = "".join(text[: 2 * MAX_LENGTH].split()).strip("\"'<>")
+        try:
+            if not line.startswith(_PREFIX) or len(line) > MAX_LENGTH:
+                raise ValueError
+            return cls.model_validate_json(base64.urlsafe_b64decode(line[len(_PREFIX) :] + "=="))
+        except ValueError:
+            raise InputError(
+                "That is not a whole invitation.",
+                f"Copy the entire line that `densa coordinator invite` printed, from {_PREFIX} on.",
+            ) from None
+
+
+class Application(Value):
+    """``proof`` is the secret, signed with the key, so nobody enrols a key that is not theirs."""
+
+    format: Literal[1] = 1
+    secret: str = Field(max_length=200)
+    public_key: str = Field(max_length=1000)
+    proof: str = Field(max_length=500)
+
+
+class Admission(Value):
+    """``bundle_key`` is the public key that signs the federation's models."""
+
+    format: Literal[1] = 1
+    site: Name
+    bundle_key: str

@@ -1,0 +1,36 @@
+"""The tables of sites, invitations and tokens. A released migration never changes: add another."""
+
+from sqlite_utils import Database, Migrations
+
+migrations = Migrations("enrollment")
+
+
+@migrations(name="001_sites_and_tokens")
+def _sites_and_tokens(db: Database) -> None:
+    db.executescript("""
+        CREATE TABLE invitations (
+            secret_hash TEXT PRIMARY KEY,
+            site TEXT NOT NULL,
+            expires_at TEXT NOT NULL,
+            used_by TEXT
+        );
+
+        CREATE TABLE sites (
+            public_key TEXT PRIMARY KEY,
+            name TEXT NOT NULL,
+            enrolled_at TEXT NOT NULL,
+            revoked_at TEXT,
+            seen_at TEXT
+        );
+        CREATE UNIQUE INDEX sites_name ON sites (name) WHERE revoked_at IS NULL;
+
+        CREATE TABLE tokens (
+            secret_hash TEXT PRIMARY KEY,
+            name TEXT NOT NULL,
+            scopes TEXT NOT NULL,
+            created_at TEXT NOT NULL,
+            expires_at TEXT,
+            revoked_at TEXT
+        );
+        CREATE UNIQUE INDEX tokens_name ON tokens (name) WHERE revoked_at IS NULL;
+    """)

@@ -1,0 +1,81 @@
+"""Bearer tokens for the REST API."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from enum import StrEnum
+
+from birads.errors import InputError, NotFoundError
+from enrollment.bearer import hash_of, new_secret
+from enrollment.names import check_name
+from store.audit import Audit
+from store.database import Database, Row, timestamp
+
+
+class Scope(StrEnum):
+    READ = "read"
+    PREDICT = "predict"
+    LABEL = "label"
+    METRICS = "metrics"
+
+
+@dataclass(frozen=True)
+class Token:
+    name: str
+    scopes: tuple[Scope, ...]
+    created_at: str
+    expires_at: str | None
+
+
+class Tokens:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def create(self, name: str, scopes: list[Scope], days: int | None = None) -> str:
+        """Return the token itself, which cannot be had again."""
+        check_name(name, "token")
+        secret = f"densa_{new_secret()}"
+        expires_at = timestamp(datetime.now(UTC) + timedelta(days)) if days else None
+        with self._db.transaction():
+            if any(token.name == name for token in self.all()):
+                raise InputError(
+                    f"There is already a token named {name}.",
+                    f"Choose another name, or run `densa token revoke {name}` first.",
+                )
+            self._db.insert(
+                "tokens",
+                {
+                    "secret_hash": hash_of(secret),
+                    "name": name,
+                    "scopes": " ".join(dict.fromkeys(scopes)),
+                    "created_at": timestamp(),
+                    "expires_at": expires_at,
+                },
+            )
+            Audit(self._db).record("token_created", name=name, scopes=scopes)
+        return secret
+
+    def all(self) -> list[Token]:
+        rows = self._db.rows("SELECT * FROM tokens WHERE revoked_at IS NULL ORDER BY name")
+        return [_token(row) for row in rows]
+
+    def revoke(self, name: str) -> None:
+        with self._db.transaction():
+            if not self._db.execute(
+                "UPDATE tokens SET revoked_at = ? WHERE name = ? AND revoked_at IS NULL",
+                [timestamp(), name],
+            ):
+                raise NotFoundError(f"There is no token named {name}.", "See `densa token list`.")
+            Audit(self._db).record("token_revoked", name=name)
+
+    def authenticate(self, secret: str) -> Token | None:
+        row = self._db.row(
+            """SELECT * FROM tokens WHERE secret_hash = ? AND revoked_at IS NULL
+               AND (expires_at IS NULL OR expires_at > ?)""",
+            [hash_of(secret), timestamp()],
+        )
+        return _token(row) if row else None
+
+
+def _token(row: Row) -> Token:
+    scopes = tuple(Scope(scope) for scope in row["scopes"].split())
+    return Token(row["name"], scopes, row["created_at"], row["expires_at"])
