@@ -1,0 +1,5 @@
+"""Serving a model: bundles, backends, the registry and validation."""
+
+from birads import telemetry
+
+telemetry.switch_off()
