@@ -1,6 +1,9 @@
 """The errors that Densa shows to people. None of them carries patient data."""
 
-from pydantic import ValidationError
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
 
 
 class DensaError(Exception):
@@ -31,7 +34,7 @@ class RefusedError(DensaError):
     """A credential, policy or safety rule forbids the action."""
 
 
-def explain(error: ValidationError) -> str:
+def explain(error: "ValidationError") -> str:
     """Name the fields that failed validation, without repeating their values."""
     faults = []
     for fault in error.errors(include_input=False)[:5]:

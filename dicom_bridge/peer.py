@@ -4,7 +4,9 @@ import re
 from dataclasses import dataclass
 
 AE_TITLE_PATTERN = r"[!-\[\]-~]([ -\[\]-~]{0,14}[!-\[\]-~])?"
-_PEER = re.compile(rf"(?P<ae>{AE_TITLE_PATTERN})@(?P<host>[\w.-]+)(:(?P<port>\d{{1,5}}))?", re.ASCII)
+_PEER = re.compile(
+    rf"(?P<ae>{AE_TITLE_PATTERN})@(?P<host>[\w.-]+)(:(?P<port>\d{{1,5}}))?", re.ASCII
+)
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,14 @@ _TOMOSYNTHESIS = {
     uid.BreastProjectionXRayImageStorageForPresentation,
     uid.BreastProjectionXRayImageStorageForProcessing,
 }
-_CONTRAST = ("PRE_CONTRAST", "POST_CONTRAST", "SUBTRACTION", "ADDITION", "LOW_ENERGY", "HIGH_ENERGY")
+_CONTRAST = (
+    "PRE_CONTRAST",
+    "POST_CONTRAST",
+    "SUBTRACTION",
+    "ADDITION",
+    "LOW_ENERGY",
+    "HIGH_ENERGY",
+)
 _BIOPSY = ("STEREO", "PREFIRE", "POSTFIRE", "POSTBIOPSY", "POSTMARKER", "TOMO_SCOUT")
 
 

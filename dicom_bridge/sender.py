@@ -1,7 +1,7 @@
 """Send files to a storage node by C-STORE, as a PACS would."""
 
 import socket
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from dicom_bridge.peer import Peer
 _TIMEOUT_SECONDS = 120
 
 
-def send_files(paths: Sequence[Path], ae_title: str, to: Peer) -> Iterator[Path]:
+def send_files(paths: Sequence[Path], ae_title: str, to: Peer) -> Generator[Path, None, None]:
     """Send the files unchanged over one association, and yield each once it is acknowledged."""
     _config.STORE_SEND_CHUNKED_DATASET = True
     _config.LOG_HANDLER_LEVEL = "none"

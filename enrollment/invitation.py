@@ -24,7 +24,9 @@ class Invitation(Value):
 
     def encode(self) -> str:
         """One line that no shell or mail program needs to quote."""
-        return _PREFIX + base64.urlsafe_b64encode(self.model_dump_json().encode()).decode().strip("=")
+        return _PREFIX + base64.urlsafe_b64encode(self.model_dump_json().encode()).decode().strip(
+            "="
+        )
 
     @classmethod
     def decode(cls, text: str) -> "Invitation":

@@ -2,6 +2,7 @@
 
 import secrets
 import ssl
+from collections.abc import Callable
 from pathlib import Path
 
 import httpx
@@ -15,7 +16,9 @@ from store import files
 _TIMEOUT_SECONDS = 30
 
 
-def join(invitation: Invitation, folder: Path) -> Membership:
+def join(
+    invitation: Invitation, folder: Path, before_sending: Callable[[Application], None]
+) -> Membership:
     """Enrol. Until that succeeds, any earlier membership stays as it is."""
     # The key is kept across attempts: if only the answer was lost, the same key may ask again.
     pending = folder / "enrolling.key"
@@ -25,6 +28,7 @@ def join(invitation: Invitation, folder: Path) -> Membership:
         public_key=keys.public_pem(key),
         proof=keys.sign(key, invitation.secret.encode()),
     )
+    before_sending(application)
     admission = _apply(invitation, application)
     membership = Membership(
         site=admission.site,
@@ -47,7 +51,9 @@ def trusting(authority: str) -> ssl.SSLContext:
     try:
         context.load_verify_locations(cadata=authority)
     except (ssl.SSLError, ValueError, TypeError):
-        raise InputError("The invitation is damaged.", "Ask the coordinator for a new one.") from None
+        raise InputError(
+            "The invitation is damaged.", "Ask the coordinator for a new one."
+        ) from None
     return context
 
 

@@ -9,7 +9,9 @@ from pydantic import AfterValidator
 from birads.errors import InputError
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
-_NAME_RULE = "1 to 63 letters, digits, dots, hyphens or underscores, starting with a letter or digit"
+_NAME_RULE = (
+    "1 to 63 letters, digits, dots, hyphens or underscores, starting with a letter or digit"
+)
 _ADDRESS = re.compile(r"([A-Za-z0-9][A-Za-z0-9.-]{0,252}):([0-9]{1,5})")
 
 

@@ -41,7 +41,8 @@ class SiteRegistry:
             self._withdraw_invitations(site)
             expires_at = timestamp(datetime.now(UTC) + lifetime)
             self._db.insert(
-                "invitations", {"secret_hash": hash_of(secret), "site": site, "expires_at": expires_at}
+                "invitations",
+                {"secret_hash": hash_of(secret), "site": site, "expires_at": expires_at},
             )
             self._audit.record("site_invited", site=site, expires_at=expires_at)
         return secret
@@ -85,7 +86,8 @@ class SiteRegistry:
             )
             if not revoked + self._withdraw_invitations(site):
                 raise NotFoundError(
-                    f"No site named {site} is enrolled or invited.", "See `densa coordinator sites`."
+                    f"No site named {site} is enrolled or invited.",
+                    "See `densa coordinator sites`.",
                 )
             self._audit.record("site_revoked", site=site)
 
@@ -104,4 +106,6 @@ class SiteRegistry:
                 )
 
     def _withdraw_invitations(self, site: str) -> int:
-        return self._db.execute("DELETE FROM invitations WHERE site = ? AND used_by IS NULL", [site])
+        return self._db.execute(
+            "DELETE FROM invitations WHERE site = ? AND used_by IS NULL", [site]
+        )

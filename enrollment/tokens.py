@@ -2,20 +2,13 @@
 
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from enum import StrEnum
 
 from birads.errors import InputError, NotFoundError
 from enrollment.bearer import hash_of, new_secret
 from enrollment.names import check_name
+from enrollment.scopes import Scope
 from store.audit import Audit
 from store.database import Database, Row, timestamp
-
-
-class Scope(StrEnum):
-    READ = "read"
-    PREDICT = "predict"
-    LABEL = "label"
-    METRICS = "metrics"
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,11 @@
 import numpy as np
 
 from birads.breast import Picture
+from birads.manifest import GRAPH
 from birads.preprocess import as_batch, preprocess
 from birads.result import ModelReference
 from inference.backends import BackendChoice, open_backend
 from inference.bundle import Bundle
-from birads.manifest import GRAPH
 
 
 class Model:

@@ -91,7 +91,9 @@ class Registry:
             return entries[-1]
         matches = [entry for entry in entries if entry.id.startswith(model_id.lower())]
         if len(matches) != 1 or not model_id:
-            raise NotFoundError(f"{model_id} is not the id of one model.", "See `densa model list`.")
+            raise NotFoundError(
+                f"{model_id} is not the id of one model.", "See `densa model list`."
+            )
         return matches[0]
 
     def bundle(self, model_id: str) -> Bundle:
@@ -103,7 +105,8 @@ class Registry:
     def record_validation(self, model_id: str, report: Report) -> None:
         with self._db.transaction():
             self._db.execute(
-                "UPDATE models SET validation = ? WHERE id = ?", [report.model_dump_json(), model_id]
+                "UPDATE models SET validation = ? WHERE id = ?",
+                [report.model_dump_json(), model_id],
             )
             result = report.agreement
             self._audit.record(

@@ -14,7 +14,13 @@ MAX_ACCESSION_LENGTH = 64
 DEFAULT_ENCODING = "utf-8-sig"
 
 _COLUMNS = {
-    "accession_number": ("accession number", "accession", "accession no", "accession num", "acc no"),
+    "accession_number": (
+        "accession number",
+        "accession",
+        "accession no",
+        "accession num",
+        "acc no",
+    ),
     "density": (
         "density",
         "breast density",

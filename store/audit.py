@@ -26,6 +26,16 @@ class Audit:
         )
         return [{**row, "details": json.loads(row["details"])} for row in rows]
 
+    def totals(self, event: str) -> dict[str, tuple[int, int]]:
+        """Count one event's entries and add up their ``bytes``, for each ``kind``."""
+        rows = self._db.rows(
+            """SELECT json_extract(details, '$.kind') AS kind, count(*) AS entries,
+                      sum(json_extract(details, '$.bytes')) AS bytes
+               FROM audit WHERE event = ? GROUP BY kind ORDER BY min(id)""",
+            [event],
+        )
+        return {row["kind"]: (row["entries"], row["bytes"]) for row in rows}
+
     def first_break(self) -> int | None:
         """The number of the first entry that does not follow from those before it."""
         previous = ""

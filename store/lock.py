@@ -14,7 +14,7 @@ _TRIES = 20
 
 
 @contextmanager
-def exclusive(path: Path) -> Iterator[None]:
+def exclusive(path: Path, option: str = "--home") -> Iterator[None]:
     with path.open("a") as file:
         for _ in range(_TRIES):
             if _take(file, fcntl.LOCK_EX):
@@ -22,7 +22,7 @@ def exclusive(path: Path) -> Iterator[None]:
                 return
             time.sleep(0.05)
     raise RefusedError(
-        f"Densa is already running on {path.parent}.", "Stop it first, or use another --home."
+        f"Densa is already running on {path.parent}.", f"Stop it first, or use another {option}."
     )
 
 

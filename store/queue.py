@@ -42,6 +42,12 @@ class Queue:
             {"kind": kind, "key": key, "priority": int(priority), "due": time.time() + delay},
         )
 
+    def hurry(self, kind: str, key: str) -> None:
+        """Move a waiting job ahead of the background work. It stays due when it was."""
+        where = "WHERE kind = ? AND key = ? AND priority > 0"
+        if self._db.value(f"SELECT 1 FROM queue {where}", [kind, key]):
+            self._db.execute(f"UPDATE queue SET priority = 0 {where}", [kind, key])
+
     def next(self, kind: str) -> Job | None:
         """The most urgent job that is due. It stays queued."""
         row = self._db.row(

@@ -1,0 +1,35 @@
+"""The whole product on one host."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+app = typer.Typer()
+
+
+@app.command()
+def demo(
+    data: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR",
+            help="A subfolder for each site, with DICOM files and labels.csv. Default: phantoms.",
+        ),
+    ] = None,
+    job: Annotated[
+        str | None, typer.Option("--job", metavar="JOB", help="A TOML file or a preset's name.")
+    ] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="For the homes, logs and model. Default: a new folder."),
+    ] = None,
+    stay: Annotated[bool, typer.Option("--stay", help="Keep the sites up until Ctrl-C.")] = False,
+    weights: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="ImageNet weights, in place of a download.")
+    ] = None,
+) -> None:
+    """Start a coordinator and three sites, train a model together and serve it."""
+    from agent.demo.run import run_demo
+
+    run_demo(data, job or ("default" if data else "phantoms"), out, stay, weights)

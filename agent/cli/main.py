@@ -1,0 +1,60 @@
+"""The command tree, and how a command ends."""
+
+import logging
+import sys
+from typing import Annotated, NoReturn
+
+import typer
+
+from agent import logs, processes
+from agent.cli import audit, config, coordinator, demo, files, labels, model, site, token
+from birads.errors import DensaError
+
+app = typer.Typer(
+    name="densa",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 100},
+)
+for module in (demo, site, files):
+    app.add_typer(module.app)
+for module in (labels, model, token, config, audit, coordinator):
+    app.add_typer(module.app, name=module.__name__.rpartition(".")[2], help=module.__doc__)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"densa {version('densa')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _densa(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Federated BI-RADS breast density. Research software, not a cleared medical device."""
+
+
+def main() -> None:
+    processes.end_with_parent()
+    logs.configure(logging.WARNING)
+    try:
+        app(prog_name="densa")
+    except DensaError as error:
+        _fail(str(error))
+    except OSError as error:
+        if error.filename is None:
+            _fail(f"{error.strerror or type(error).__name__}. Check the disk and the network.")
+        _fail(f"{error.filename}: {error.strerror}. Check the path and its permissions.")
+    except Exception as error:
+        _fail(f"Densa failed unexpectedly. Please report this:\n{logs.describe(error)}")
+
+
+def _fail(message: str) -> NoReturn:
+    sys.exit(f"Error: {message}")

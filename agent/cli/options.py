@@ -1,0 +1,28 @@
+"""The options that commands share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from agent.home.centre import Centre
+    from agent.home.site import Site
+
+Home = Annotated[
+    Path,
+    typer.Option(envvar="DENSA_HOME", metavar="DIR", help="The folder with settings and data."),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def open_site(home: Path) -> "Site":
+    from agent.home.site import Site
+
+    return Site(home)
+
+
+def open_centre(home: Path) -> "Centre":
+    from agent.home.centre import Centre
+
+    return Centre(home)

@@ -1,0 +1,133 @@
+"""Set up, run and watch a site."""
+
+import logging
+from collections import Counter
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from agent import logs
+from agent.cli.options import Home, Json, open_site
+from agent.terminal import print_json, print_table, progress, say, size, warn
+
+app = typer.Typer()
+
+
+@app.command()
+def init(
+    home: Home,
+    site: Annotated[str, typer.Option(metavar="NAME", help="The site's name.")],
+    dicom_port: Annotated[int, typer.Option(min=1, max=65535, metavar="N")] = 11112,
+    http_port: Annotated[int, typer.Option(min=1, max=65535, metavar="N")] = 8104,
+    pacs: Annotated[
+        list[str] | None, typer.Option(metavar="AET@HOST", help="A sender to admit. Repeatable.")
+    ] = None,
+    split_key: Annotated[
+        str | None,
+        typer.Option(metavar="TEXT", help="Fix the split of patients, to repeat an experiment."),
+    ] = None,
+) -> None:
+    """Make a site's home."""
+    from agent.home.site import Site
+
+    values = {"site": site, "dicom.port": dicom_port, "dicom.pacs": pacs or []}
+    made = Site.create(home, values | {"http.port": http_port}, split_key)
+    say(f"Wrote {made.settings_file.path}. Start the site with `densa serve`.")
+    if not pacs:
+        say("Only this host can send images until a PACS is listed in dicom.pacs.")
+
+
+@app.command()
+def serve(home: Home) -> None:
+    """Run the site until SIGTERM or Ctrl-C."""
+    site = open_site(home)
+    from agent.daemon.lifecycle import leave
+    from agent.daemon.site import serve_site
+
+    logs.configure(logging.INFO)
+    serve_site(site)
+    leave()
+
+
+@app.command()
+def status(home: Home, as_json: Json = False) -> None:
+    """Show how the site stands, and what has left it."""
+    from agent.workflows.status import status_of
+
+    now = status_of(open_site(home))
+    if as_json:
+        print_json(now)
+        return
+    images, studies, joined = now.images, now.studies, now.federation
+    rows = [
+        ("Site", now.site),
+        ("Daemon", "running" if now.running else "stopped. Start it with `densa serve`."),
+        ("DICOM", now.dicom),
+        ("REST", now.http),
+        ("Images", f"{images.received} received, {images.pending} pending, {images.usable} usable"),
+        *(("", f"{count} set aside: {reason}") for reason, count in images.set_aside.items()),
+        ("Studies", f"{studies.total}, {studies.labelled} labelled, {studies.pending} pending"),
+        ("Patients", ", ".join(f"{count} {split}" for split, count in now.patients.items())),
+        ("Model", now.model or "none, so studies are not assessed. See `densa model list`."),
+        (
+            "Federation",
+            f"{joined.site} at {joined.coordinator}: {joined.connection}"
+            if joined
+            else "not enrolled. Join with `densa enroll INVITATION`.",
+        ),
+        ("Sent", size(sum(each.bytes for each in now.sent.values()))),
+        *(
+            ("", f"{kind}: {each.messages} x, {size(each.bytes)}")
+            for kind, each in now.sent.items()
+        ),
+    ]
+    if now.failing_jobs:
+        rows.append(("Failing", f"{now.failing_jobs} jobs are being retried. See the log."))
+    print_table((), rows)
+
+
+@app.command("import")
+def import_(
+    folder: Annotated[Path, typer.Argument(help="Searched at any depth, and left as it is.")],
+    home: Home,
+    as_json: Json = False,
+) -> None:
+    """Take in DICOM files from a folder, with or without the daemon."""
+    from agent.workflows.ingest import import_files
+    from dicom_bridge.decoders import Decoders
+    from dicom_bridge.folders import find_files
+
+    site, files = open_site(home), find_files([folder])
+    counts = dict.fromkeys(("imported", "known", "unreadable"), 0)
+    set_aside: Counter[str] = Counter()
+    with Decoders() as decoders:
+        imports = progress(import_files(site, decoders, files), "Importing", len(files))
+        for file, reading, is_news in imports:
+            counts["imported" if is_news else "known" if reading.header else "unreadable"] += 1
+            if reading.reason and reading.header is None:
+                warn(f"{file}: {reading.reason.sentence}")
+            elif reading.reason and is_news:
+                set_aside[reading.reason] += 1
+    if as_json:
+        print_json({**counts, "set_aside": set_aside})
+    else:
+        say(
+            "{imported} images imported, {known} known already, {unreadable} unreadable.".format(
+                **counts
+            )
+        )
+        print_table((), (("Set aside:", count, reason) for reason, count in set_aside.items()))
+    raise typer.Exit(1 if counts["unreadable"] else 0)
+
+
+@app.command()
+def enroll(
+    invitation: Annotated[str, typer.Argument(help="The line from `densa coordinator invite`.")],
+    home: Home,
+) -> None:
+    """Join a federation. The site's key is made here and never leaves."""
+    from agent.workflows.enrol import enrol
+
+    membership = enrol(open_site(home), invitation)
+    say(f"Enrolled as {membership.site} with the coordinator at {membership.address}.")

@@ -1,0 +1,42 @@
+"""Bearer tokens for the REST API."""
+
+from typing import Annotated
+
+import typer
+
+from agent.cli.options import Home, Json, open_site
+from agent.terminal import print_json, print_table, say
+from enrollment.scopes import Scope
+
+app = typer.Typer(no_args_is_help=True)
+
+
+@app.command()
+def create(
+    name: str,
+    home: Home,
+    scope: Annotated[list[Scope] | None, typer.Option(help="Repeatable. Default: all.")] = None,
+    days: Annotated[
+        int | None, typer.Option(min=1, max=3650, metavar="N", help="Default: no expiry.")
+    ] = None,
+) -> None:
+    """Print a new token. It cannot be shown again."""
+    say(open_site(home).tokens.create(name, scope or list(Scope), days))
+
+
+@app.command("list")
+def list_(home: Home, as_json: Json = False) -> None:
+    """List the tokens that have not been revoked."""
+    tokens = open_site(home).tokens.all()
+    if as_json:
+        print_json(tokens)
+    else:
+        rows = ((t.name, " ".join(t.scopes), t.created_at, t.expires_at) for t in tokens)
+        print_table(("Name", "Scopes", "Created", "Expires"), rows)
+
+
+@app.command()
+def revoke(name: str, home: Home) -> None:
+    """End a token, at once."""
+    open_site(home).tokens.revoke(name)
+    say(f"Revoked the token {name}.")

@@ -1,0 +1,75 @@
+"""Threads that keep working until the daemon is told to stop."""
+
+import logging
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable
+from typing import NoReturn, Self
+
+from birads.errors import DensaError
+
+log = logging.getLogger(__name__)
+
+_AFTER_FAILURE_SECONDS = 5
+_FINISH_SECONDS = 2
+
+
+class Workers:
+    """Work that has not finished soon after the stop is abandoned, so it must be repeatable."""
+
+    def __init__(self) -> None:
+        self._stopping = threading.Event()
+        self._threads: list[threading.Thread] = []
+
+    def repeat(self, step: Callable[[], bool | None], pause: float) -> None:
+        """Call ``step`` over and over, and pause unless it says that it found work."""
+
+        def loop() -> None:
+            while not self._stopping.is_set():
+                try:
+                    if not step():
+                        self._stopping.wait(pause)
+                except Exception as error:
+                    report(error, "Background work failed, and will be tried again.")
+                    self._stopping.wait(_AFTER_FAILURE_SECONDS)
+
+        self._threads.append(threading.Thread(target=loop, daemon=True))
+        self._threads[-1].start()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stopping.set()
+        deadline = time.monotonic() + _FINISH_SECONDS
+        for thread in self._threads:
+            thread.join(max(deadline - time.monotonic(), 0))
+
+
+def report(error: Exception, what: str) -> None:
+    if isinstance(error, DensaError):
+        log.error("%s %s", what, error)
+    else:
+        log.error("%s", what, exc_info=error)
+
+
+def until_signalled() -> Callable[[], None]:
+    """Take over SIGTERM and SIGINT, and return a function that waits for one of them."""
+    received: list[int] = []
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda number, _: received.append(number))
+
+    def wait() -> None:
+        while not received:
+            time.sleep(0.1)
+        log.info("Stopping.")
+
+    return wait
+
+
+def leave() -> NoReturn:
+    """End a daemon that has cleaned up. Python's own exit aborts if a thread is in native code."""
+    logging.shutdown()
+    os._exit(0)

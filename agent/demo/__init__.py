@@ -1,0 +1,1 @@
+"""`densa demo`: a real deployment on one host, driven through its own commands."""

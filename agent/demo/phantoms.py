@@ -1,0 +1,106 @@
+"""Phantom studies as DICOM files, with a different scanner for each site."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import cv2
+import numpy as np
+from pydicom import uid
+from pydicom.dataset import Dataset, FileMetaDataset
+
+from agent.demo.phantom_pixels import Pixels, draw_breast, glandular_share
+from birads.density import Density
+from birads.header import PHANTOM_MANUFACTURER
+
+_VIEWS = {"CC": ("399162004", "cranio-caudal"), "MLO": ("399368009", "medio-lateral oblique")}
+
+
+@dataclass(frozen=True)
+class Scanner:
+    """How a scanner's pictures look, and how it stores them."""
+
+    name: str
+    gamma: float
+    blur: float
+    noise: float
+    encoding: Literal["linear", "sigmoid", "inverse"]
+
+
+@dataclass(frozen=True)
+class PhantomSite:
+    name: str
+    patients: int
+    mix: tuple[float, float, float, float]
+    scanner: Scanner
+
+
+SITES = (
+    PhantomSite("north", 80, (0.2, 0.35, 0.3, 0.15), Scanner("crisp", 1.0, 0.3, 0.01, "linear")),
+    PhantomSite("east", 40, (0.35, 0.45, 0.15, 0.05), Scanner("grainy", 0.7, 0.3, 0.04, "sigmoid")),
+    PhantomSite("south", 60, (0.1, 0.2, 0.4, 0.3), Scanner("soft", 1.4, 1.2, 0.005, "inverse")),
+)
+
+
+def write_site(site: PhantomSite, folder: Path) -> None:
+    """Write each patient's four views and labels.csv. The same site always gives the same files."""
+    random = np.random.default_rng(list(site.name.encode()))
+    lines = ["accession_number,density"]
+    for number in range(site.patients):
+        accession = f"{site.name.upper()}{number:04d}"
+        density = Density.of_grade(random.choice(4, p=site.mix))
+        (folder / accession).mkdir(parents=True)
+        for image in phantom_study(accession, density, site.scanner, random):
+            name = f"{image.ImageLaterality}{image.ViewPosition}.dcm"
+            image.save_as(folder / accession / name, enforce_file_format=True)
+        lines.append(f"{accession},{density}")
+    (folder / "labels.csv").write_text("\n".join(lines) + "\n")
+
+
+def phantom_study(
+    accession: str, density: Density, scanner: Scanner, random: np.random.Generator
+) -> Iterator[Dataset]:
+    share = glandular_share(density, random)
+    for side in "LR":
+        for view in _VIEWS:
+            breast = draw_breast(share, view == "MLO", random)
+            picture = cv2.GaussianBlur(breast**scanner.gamma, (0, 0), scanner.blur)
+            picture = picture + random.normal(0, scanner.noise, breast.shape) * (breast > 0)
+            image = _header(accession, side, view, scanner)
+            shown = np.clip(picture if side == "L" else picture[:, ::-1], 0, 1).astype(np.float32)
+            _set_pixels(image, shown, scanner)
+            yield image
+
+
+def _header(accession: str, side: str, view: str, scanner: Scanner) -> Dataset:
+    image = Dataset()
+    image.file_meta = FileMetaDataset()
+    image.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
+    image.SOPClassUID = uid.DigitalMammographyXRayImageStorageForPresentation
+    image.StudyInstanceUID = uid.generate_uid(entropy_srcs=[accession])
+    image.SeriesInstanceUID = uid.generate_uid(entropy_srcs=[accession, "series"])
+    image.SOPInstanceUID = uid.generate_uid(entropy_srcs=[accession, side, view])
+    image.PatientID, image.PatientName, image.PatientSex = accession, f"Phantom^{accession}", "F"
+    image.AccessionNumber, image.StudyDate = accession, "20260101"
+    image.Modality, image.PresentationIntentType = "MG", "FOR PRESENTATION"
+    image.Manufacturer, image.ManufacturerModelName = PHANTOM_MANUFACTURER, scanner.name
+    image.ImageType = ["DERIVED", "PRIMARY", ""]
+    image.ImageLaterality, image.ViewPosition = side, view
+    code = Dataset()
+    code.CodingSchemeDesignator = "SCT"
+    code.CodeValue, code.CodeMeaning = _VIEWS[view]
+    image.ViewCodeSequence = [code]
+    return image
+
+
+def _set_pixels(image: Dataset, shown: Pixels, scanner: Scanner) -> None:
+    """Store values that the image's own window turns back into ``shown``."""
+    image.WindowCenter, image.WindowWidth = 2048, 4096
+    stored = 4095 * (1 - shown if scanner.encoding == "inverse" else shown)
+    if scanner.encoding == "sigmoid":
+        image.WindowWidth, image.VOILUTFunction = 1000, "SIGMOID"
+        stored = 2048 + 500 * np.arctanh(0.998 * (2 * shown - 1))
+    photometric = "MONOCHROME1" if scanner.encoding == "inverse" else "MONOCHROME2"
+    pixels = np.rint(stored).astype(np.uint16)
+    image.set_pixel_data(pixels, photometric, 12, generate_instance_uid=False)

@@ -1,0 +1,128 @@
+"""The demo's steps, in the order in which a federation would take them."""
+
+import time
+from contextlib import suppress
+from math import inf
+from pathlib import Path
+
+from agent.demo import phantoms
+from agent.demo.hospital import Hospital
+from agent.demo.host import LOOPBACK, Host
+from agent.demo.sources import Source, find_sources
+from agent.demo.summary import print_summary
+from agent.demo.workspace import workspace
+from agent.demo.workstation import read_studies
+from agent.terminal import say
+from birads.errors import DensaError, InputError
+from federation.job import load_job
+from inference.bundle import Bundle
+from store import files
+
+
+def run_demo(
+    data: Path | None, job: str, out: Path | None, stay: bool, weights: Path | None
+) -> None:
+    is_pretrained = load_job(job).weights == "imagenet"
+    if weights and not is_pretrained:
+        raise InputError("This job starts from random weights.", "Leave --weights out.")
+    sources = find_sources(data) if data else None
+    try:
+        with workspace(out) as folder, Host(folder / "logs") as host:
+            demo = _Demo(host, folder, job)
+            demo.prepare_coordinator(is_pretrained, weights)
+            demo.enrol(sources or demo.draw_phantoms())
+            demo.load()
+            demo.conclude(demo.train())
+            if stay:
+                demo.stay()
+    except KeyboardInterrupt:
+        raise DensaError("The demo was interrupted.", "All its processes have ended.") from None
+
+
+class _Demo:
+    def __init__(self, host: Host, out: Path, job: str) -> None:
+        self._host = host
+        self._out = out
+        self._job = job
+        self._centre = out / "coordinator"
+        self._port = host.free_port()
+        self._hospitals: list[Hospital] = []
+        self._started = time.monotonic()
+        say(f"The homes, logs and model go to {out}")
+
+    def prepare_coordinator(self, is_pretrained: bool, weights: Path | None) -> None:
+        self._coordinator("init", "--address", f"{LOOPBACK}:{self._port}")
+        if is_pretrained:
+            self._step("Fetching ImageNet weights")
+            self._coordinator("weights", self._job, *(["--file", weights] if weights else []))
+        self._host.start("coordinator", "coordinator", "serve", "--home", self._centre)
+
+    def draw_phantoms(self) -> list[Source]:
+        self._step("Drawing synthetic phantoms, with a different scanner for each site")
+        for site in phantoms.SITES:
+            phantoms.write_site(site, self._out / "phantoms" / site.name)
+        return find_sources(self._out / "phantoms")
+
+    def enrol(self, sources: list[Source]) -> None:
+        self._step("1/6 Starting the sites, and enrolling each by invitation")
+        self._hospitals = [Hospital(self._host, source, self._out) for source in sources]
+        self._host.wait_for_port(self._port)
+        for hospital in self._hospitals:
+            say(f"  {hospital.densa('enroll', self._coordinator('invite', hospital.name))}")
+
+    def load(self) -> None:
+        self._step("2/6 Sending the images by DICOM C-STORE, and importing the labels")
+        for hospital in self._hospitals:
+            hospital.send(hospital.source.files)
+            imported = hospital.densa("labels", "import", hospital.source.labels).splitlines()[-1]
+            say(f"  {hospital.name}: Sent {len(hospital.source.files)} images. {imported}")
+        for hospital in self._hospitals:
+            hospital.wait_until_ready()
+            for reason, count in hospital.status().images.set_aside.items():
+                say(f"  {hospital.name} set {count} images aside: {reason}.")
+            hospital.lower_floors()
+
+    def train(self) -> str:
+        self._step("3/6 Training over Flower, with TLS and node authentication")
+        for line in self._host.follow("coordinator", "run", self._job, "--home", self._centre):
+            say(f"  {self._clock()} {line}")
+        (made,) = self._centre.glob("jobs/*/model")
+        bundle = Bundle.read(made)
+        files.write_folder(self._out / "model", bundle.files)
+        return bundle.manifest.id
+
+    def conclude(self, model_id: str) -> None:
+        self._step("4/6 Validating the model on each site's own test patients, and promoting it")
+        reports = {hospital.name: hospital.adopt(model_id) for hospital in self._hospitals}
+        self._step("5/6 Reading densities over REST")
+        largest = max(self._hospitals, key=lambda hospital: len(hospital.source.files))
+        token = largest.densa("token", "create", "workstation")
+        read_studies(self._host, largest, token, self._out / "new-study")
+        self._step("6/6 Results")
+        print_summary({each.name: (each.status(), reports[each.name]) for each in self._hospitals})
+        say("")
+        say(f"The model is in {self._out / 'model'}")
+
+    def stay(self) -> None:
+        for hospital in self._hospitals:
+            status, token = hospital.status(), hospital.densa("token", "create", "visitor")
+            say("")
+            say(f"{hospital.name}: --home {hospital.home}")
+            say(
+                f"  DICOM  {status.dicom}, from the AE title {hospital.site.settings.dicom.peers[0].ae_title}"
+            )
+            say(f"  REST   curl -H 'Authorization: Bearer {token}' {status.http}/v1/models")
+        with suppress(KeyboardInterrupt):
+            say("The sites stay up until Ctrl-C.")
+            self._host.wait_for("Ctrl-C", lambda: False, inf)
+
+    def _coordinator(self, *arguments: object) -> str:
+        return self._host.run("coordinator", *arguments, "--home", self._centre)
+
+    def _step(self, title: str) -> None:
+        say("")
+        say(f"{self._clock()} {title}")
+
+    def _clock(self) -> str:
+        minutes, seconds = divmod(round(time.monotonic() - self._started), 60)
+        return f"[{minutes}:{seconds:02d}]"

@@ -1,0 +1,47 @@
+"""What the two kinds of home have in common."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from agent.home.settings_file import SettingsFile
+from birads.errors import NotFoundError, RefusedError
+from store import files
+
+SITE_SETTINGS = "densa.toml"
+COORDINATOR_SETTINGS = "coordinator.toml"
+DATABASE = "densa.db"
+KEYS = "keys"
+LOCK = "daemon.lock"
+
+
+@contextmanager
+def creating(settings: SettingsFile[Any], values: Mapping[str, Any]) -> Iterator[None]:
+    """Make a home. Its settings are checked first and written last, so it is whole or no home."""
+    home = settings.path.parent
+    for name in (SITE_SETTINGS, COORDINATOR_SETTINGS, DATABASE):
+        if (home / name).exists():
+            raise RefusedError(
+                f"{home} is already a Densa home, and is untouched.",
+                "Change its settings instead, or choose another --home.",
+            )
+    content = settings.changed(values)
+    home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    (home / KEYS).mkdir(mode=0o700, exist_ok=True)
+    yield
+    files.write(settings.path, content)
+
+
+def require(settings: Path, command: str) -> None:
+    home = settings.parent
+    if not settings.exists():
+        raise NotFoundError(
+            f"{home} has no {settings.name}.", f"Check --home, or make a home with `{command}`."
+        )
+    # Files that root made in a service's home could not be read by the service.
+    if home.stat().st_uid != os.geteuid():
+        raise RefusedError(
+            f"{home} belongs to another user.", "Run the command as that user, with `sudo -u`."
+        )

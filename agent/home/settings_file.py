@@ -1,0 +1,70 @@
+"""Read and change a settings file. A change keeps the comments, and is checked before it is saved."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from pydantic import ValidationError
+
+from birads.errors import InputError, LimitError, explain
+from birads.value import Value
+from store import files
+
+MAX_BYTES = 256 << 10
+
+Settings = TypeVar("Settings", bound=Value)
+
+
+class SettingsFile(Generic[Settings]):
+    def __init__(self, path: Path, kind: type[Settings]) -> None:
+        self.path = path
+        self._kind = kind
+
+    def load(self) -> Settings:
+        return self._parse(self._read())
+
+    def changed(self, changes: Mapping[str, Any]) -> bytes:
+        """The file's content with these values, named as in ``dicom.port``."""
+        import tomlkit
+
+        if self.path.exists():
+            self._toml(text := self._read())
+        else:
+            text = "format = 1\n"
+        document = tomlkit.parse(text)
+        for name, value in changes.items():
+            section, _, key = name.rpartition(".")
+            table = document.setdefault(section, tomlkit.table()) if section else document
+            if not key or not isinstance(table, dict):
+                raise InputError(f"{name} is not a setting.", "See `densa config show`.")
+            table[key] = value
+        text = tomlkit.dumps(document)
+        self._parse(text)
+        return text.encode()
+
+    def change(self, changes: Mapping[str, Any]) -> None:
+        files.write(self.path, self.changed(changes))
+
+    def _read(self) -> str:
+        if self.path.stat().st_size > MAX_BYTES:
+            raise LimitError(f"{self.path} is larger than {MAX_BYTES >> 10} kB.", "Shorten it.")
+        try:
+            return self.path.read_text("utf-8-sig")
+        except UnicodeError:
+            raise InputError(f"{self.path} is not UTF-8 text.", "Save it as UTF-8.") from None
+
+    def _toml(self, text: str) -> dict[str, Any]:
+        try:
+            return tomllib.loads(text)
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{self.path} is not TOML ({error}).", "Correct it.") from None
+
+    def _parse(self, text: str) -> Settings:
+        try:
+            return self._kind.model_validate(self._toml(text))
+        except ValidationError as error:
+            raise InputError(
+                f"A setting for {self.path} is invalid ({explain(error)}).",
+                "Correct it. docs/settings.md lists the settings.",
+            ) from None

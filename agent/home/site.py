@@ -1,0 +1,81 @@
+"""A site's home, opened."""
+
+import secrets
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import enrollment.schema
+import store.schema
+import store.site.schema
+from agent.home import layout
+from agent.home.settings import SiteSettings
+from agent.home.settings_file import SettingsFile
+from enrollment.membership import Membership
+from enrollment.tokens import Tokens
+from inference.registry import Registry
+from store import files
+from store.audit import Audit
+from store.database import Database
+from store.queue import Queue
+from store.site.cohorts import Cohorts
+from store.site.facts import Facts
+from store.site.images import Images, PatientKeys
+from store.site.labels import Labels
+from store.site.pictures import Pictures
+from store.site.spool import Spool
+from store.site.studies import Studies
+
+if TYPE_CHECKING:
+    from inference.serving import Serving
+
+_SCHEMAS = (store.schema.migrations, store.site.schema.migrations, enrollment.schema.migrations)
+
+
+def settings_of(home: Path) -> SettingsFile[SiteSettings]:
+    layout.require(home / layout.SITE_SETTINGS, "densa init --site NAME")
+    return SettingsFile(home / layout.SITE_SETTINGS, SiteSettings)
+
+
+class Site:
+    """Safe to share between threads, and to open in several processes."""
+
+    def __init__(self, home: Path) -> None:
+        self.settings_file = settings_of(home)
+        self.settings = self.settings_file.load()
+        self.home = home.absolute()
+        self.keys = self.home / layout.KEYS
+        self.lock = self.home / layout.LOCK
+        self.scratch = self.home / "scratch"
+        self.db = Database(self.home / layout.DATABASE, _SCHEMAS)
+        self.audit = Audit(self.db)
+        self.queue = Queue(self.db)
+        self.spool = Spool(self.db, self.queue, self.home / "spool")
+        self.pictures = Pictures(self.home / "pictures")
+        patient_keys = PatientKeys(
+            (self.keys / "pseudonym.key").read_bytes(), (self.keys / "split.key").read_bytes()
+        )
+        self.images = Images(self.db, self.pictures, patient_keys)
+        self.studies = Studies(self.db)
+        self.labels = Labels(self.db)
+        self.cohorts = Cohorts(self.db)
+        self.facts = Facts(self.db)
+        self.tokens = Tokens(self.db)
+        self.models = Registry(self.db, self.home / "models")
+
+    @classmethod
+    def create(cls, home: Path, values: Mapping[str, Any], split_key: str | None = None) -> "Site":
+        with layout.creating(SettingsFile(home / layout.SITE_SETTINGS, SiteSettings), values):
+            for name, key in (("pseudonym.key", None), ("split.key", split_key)):
+                files.write(home / layout.KEYS / name, (key or secrets.token_hex(32)).encode())
+        return cls(home)
+
+    def membership(self) -> Membership | None:
+        return Membership.load(self.keys)
+
+    @cached_property
+    def serving(self) -> "Serving":
+        from inference.serving import Serving  # commands that only report never load a model
+
+        return Serving(self.models, self.settings.inference.backend)

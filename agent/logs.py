@@ -1,0 +1,43 @@
+"""Logging that holds no patient data."""
+
+import logging
+import sys
+import threading
+import traceback
+import warnings
+from types import TracebackType
+
+_ExcInfo = tuple[type[BaseException], BaseException, TracebackType | None] | tuple[None, None, None]
+
+
+class _Formatter(logging.Formatter):
+    def formatException(self, ei: _ExcInfo) -> str:  # noqa: N802
+        return describe(ei[1]) if ei[1] else ""
+
+
+def describe(error: BaseException) -> str:
+    """Where an error arose and its type. Its text is left out, since that can quote any data."""
+    cause = f": {error.strerror}" if isinstance(error, OSError) and error.strerror else ""
+    return "".join([*traceback.format_tb(error.__traceback__), type(error).__name__, cause])
+
+
+def configure(level: int) -> None:
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(_Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    for package in ("agent", "coordinator", "dicom_bridge", "federation", "inference"):
+        logging.getLogger(package).setLevel(level)
+    # These quote attributes and request lines.
+    for library in ("pydicom", "pynetdicom", "uvicorn.access", "python_multipart"):
+        logging.getLogger(library).propagate = False
+        logging.getLogger(library).addHandler(logging.NullHandler())
+    warnings.filterwarnings("ignore", module="pydicom|pynetdicom")
+    # Flower sets its own level and handler when it is imported. A filter outlasts that.
+    flower = logging.getLogger("flwr")
+    flower.addFilter(lambda record: record.levelno >= logging.WARNING)
+    flower.propagate = False
+    threading.excepthook = _log_thread_failure
+
+
+def _log_thread_failure(failure: threading.ExceptHookArgs) -> None:
+    logging.getLogger(__name__).error("A thread failed.", exc_info=failure.exc_value)

@@ -1,0 +1,54 @@
+"""Print for people. Text from files stays text: it is never markup or a control sequence."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeVar
+
+Item = TypeVar("Item")
+
+
+def plain(value: object) -> str:
+    text = "-" if value is None else str(value)
+    return "".join(each if each.isprintable() else "?" for each in text)
+
+
+def say(text: str) -> None:
+    print(plain(text), flush=True)
+
+
+def warn(text: str) -> None:
+    print(plain(text), file=sys.stderr, flush=True)
+
+
+def print_json(value: Any) -> None:
+    from pydantic_core import to_json
+
+    print(to_json(value, indent=2, ensure_ascii=True).decode(), flush=True)
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """One line for each row, however narrow the terminal, so that UIDs can be copied whole."""
+    cells = [[plain(cell) for cell in row] for row in (*filter(None, [header]), *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        say("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def progress(items: Iterable[Item], description: str, total: int) -> Iterable[Item]:
+    """Show a bar while iterating, if someone is watching."""
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import track
+
+    hidden, console = not sys.stderr.isatty(), Console(stderr=True)
+    return track(items, escape(description), total, console=console, transient=True, disable=hidden)
+
+
+def size(count: int) -> str:
+    from rich.filesize import decimal
+
+    return decimal(count)
+
+
+def kappa(value: float | None) -> str:
+    return "undefined" if value is None else f"{value:.2f}"

@@ -1,0 +1,47 @@
+"""What a route needs from its request: the site, and a token with the right scope."""
+
+from typing import Annotated, Any
+
+from fastapi import Depends, Request
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+
+from agent.home.site import Site
+from agent.web.problems import UnauthorisedError
+from birads.errors import RefusedError
+from enrollment.scopes import Scope
+from enrollment.tokens import Token
+
+_bearer = HTTPBearer(auto_error=False, description="A token from `densa token create`.")
+
+
+async def _site(request: Request) -> Site:
+    site: Site = request.app.state.site
+    return site
+
+
+ThisSite = Annotated[Site, Depends(_site)]
+
+
+def needs(scope: Scope) -> Any:
+    def check(
+        site: ThisSite, given: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)]
+    ) -> Token:
+        if given is None:
+            raise UnauthorisedError(
+                "The request has no token.",
+                "Send `Authorization: Bearer TOKEN`, with a token from `densa token create NAME`.",
+            )
+        token = site.tokens.authenticate(given.credentials)
+        if token is None:
+            raise UnauthorisedError(
+                "The token is unknown, expired or revoked.",
+                "Get a new one with `densa token create NAME`.",
+            )
+        if scope not in token.scopes:
+            raise RefusedError(
+                f"The token lacks the scope {scope}.",
+                f"Get one with `densa token create NAME --scope {scope}`.",
+            )
+        return token
+
+    return Depends(check)

@@ -1,0 +1,65 @@
+"""Health, metrics and the list of models."""
+
+from dataclasses import dataclass
+
+from fastapi import APIRouter, Response
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, generate_latest
+
+from agent.web.access import ThisSite, needs
+from agent.workflows.results import serving_model
+from agent.workflows.status import status_of
+from birads.errors import DensaError
+from birads.reasons import Reason
+from enrollment.scopes import Scope
+from inference.registry import Entry
+
+router = APIRouter()
+
+
+@dataclass(frozen=True)
+class Models:
+    models: list[Entry]
+
+
+@router.get("/healthz")
+async def health() -> dict[str, str]:
+    """Succeed while the daemon runs."""
+    return {"status": "ok"}
+
+
+@router.get("/readyz")
+def readiness(site: ThisSite) -> dict[str, str]:
+    """Succeed when a study would be assessed: a model is promoted, and it runs."""
+    model = serving_model(site)
+    if isinstance(model, Reason):
+        raise DensaError("Studies are stored, but not assessed.", model.sentence)
+    return {"status": "ready"}
+
+
+@router.get("/v1/models", dependencies=[needs(Scope.READ)])
+def list_models(site: ThisSite) -> Models:
+    """List the site's models, oldest first."""
+    return Models(site.models.entries())
+
+
+@router.get("/metrics", dependencies=[needs(Scope.METRICS)], response_class=Response)
+def metrics(site: ThisSite) -> Response:
+    """Get the counts of `densa status` in Prometheus's text format."""
+    status, registry = status_of(site), CollectorRegistry()
+    for name, meaning, value in (
+        ("images_received", "Images stored or pending", status.images.received),
+        ("images_pending", "Images that wait to be rendered", status.images.pending),
+        ("studies", "Studies stored", status.studies.total),
+        ("studies_labelled", "Studies with a label and a usable image", status.studies.labelled),
+        ("studies_pending", "Studies that wait to be assessed", status.studies.pending),
+        ("jobs_failing", "Queued jobs whose last attempt failed", status.failing_jobs),
+        ("model_serving", "1 if a model is promoted", status.model is not None),
+    ):
+        Gauge(f"densa_{name}", meaning, registry=registry).set(value)
+    set_aside = Gauge("densa_images_set_aside", "Images not used", ["reason"], registry=registry)
+    for reason, count in status.images.set_aside.items():
+        set_aside.labels(reason).set(count)
+    sent = Gauge("densa_sent_bytes", "Bytes sent to the coordinator", ["kind"], registry=registry)
+    for kind, totals in status.sent.items():
+        sent.labels(kind).set(totals.bytes)
+    return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)

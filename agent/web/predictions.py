@@ -1,0 +1,55 @@
+"""Assess an uploaded study."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from fastapi import APIRouter, Request
+from fastapi.concurrency import run_in_threadpool
+
+from agent.home.site import Site
+from agent.web import uploads
+from agent.web.access import ThisSite, needs
+from agent.workflows.assess import assess, score
+from agent.workflows.results import serving_model
+from birads.errors import InputError
+from birads.reasons import Reason
+from birads.result import Result
+from dicom_bridge.decoders import Decoders
+from enrollment.scopes import Scope
+
+PATH = "/v1/predictions"
+
+_FILE = {"type": "string", "format": "binary"}
+_FORM = {"type": "object", "properties": {"file": {"type": "array", "items": _FILE}}}
+_BODY = {
+    "required": True,
+    "content": {
+        uploads.DICOM: {"schema": _FILE},
+        uploads.FORM: {"schema": _FORM},
+        uploads.RELATED: {"schema": _FILE},
+    },
+}
+
+router = APIRouter()
+
+
+@router.post(PATH, dependencies=[needs(Scope.PREDICT)], openapi_extra={"requestBody": _BODY})
+async def predict(request: Request, site: ThisSite) -> Result:
+    """Assess the DICOM files of one study. Nothing is stored."""
+    with TemporaryDirectory(dir=site.scratch) as folder:
+        files = await uploads.save_files(request, Path(folder))
+        return await run_in_threadpool(_assess, site, request.app.state.decoders, files)
+
+
+def _assess(site: Site, decoders: Decoders, files: list[Path]) -> Result:
+    model = serving_model(site)
+    images = [score(reading, model) for reading in decoders.read_all(files)]
+    studies = {image.header.study_instance_uid for image in images if image.header}
+    if not studies:
+        reason = images[0].reason or Reason.UNREADABLE
+        raise InputError("No uploaded file can be read.", reason.sentence)
+    if len(studies) > 1:
+        raise InputError(
+            f"The files belong to {len(studies)} studies.", "Send one request for each study."
+        )
+    return assess(images, model)

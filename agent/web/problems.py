@@ -1,0 +1,94 @@
+"""Every error as RFC 9457 problem details, with a remedy and none of the request's data."""
+
+from collections.abc import Mapping
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from birads.errors import DensaError, InputError, LimitError, NotFoundError, RefusedError
+from birads.value import Value
+
+MEDIA_TYPE = "application/problem+json"
+
+_SEE_SCHEMA = "See /openapi.json for the routes and what they take."
+
+
+class Problem(Value):
+    """``detail`` gives the cause and then the remedy, which ``remedy`` repeats alone."""
+
+    type: str = "about:blank"
+    title: str
+    status: int
+    detail: str
+    remedy: str
+
+
+class UnauthorisedError(DensaError):
+    """The request has no valid token."""
+
+
+class MediaTypeError(DensaError):
+    """The body is of a type that the route does not take."""
+
+
+_STATUSES = {
+    UnauthorisedError: HTTPStatus.UNAUTHORIZED,
+    MediaTypeError: HTTPStatus.UNSUPPORTED_MEDIA_TYPE,
+    LimitError: HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
+    InputError: HTTPStatus.UNPROCESSABLE_ENTITY,
+    NotFoundError: HTTPStatus.NOT_FOUND,
+    RefusedError: HTTPStatus.FORBIDDEN,
+    DensaError: HTTPStatus.SERVICE_UNAVAILABLE,
+}
+
+DOCUMENTED: dict[int | str, dict[str, Any]] = {
+    codes: {
+        "description": "Problem details (RFC 9457).",
+        "content": {MEDIA_TYPE: {"schema": Problem.model_json_schema()}},
+    }
+    for codes in ("4XX", "5XX")
+}
+
+
+def respond(status: int, error: DensaError, headers: Mapping[str, str] | None = None) -> Response:
+    title = HTTPStatus(status).phrase
+    problem = Problem(title=title, status=status, detail=str(error), remedy=error.remedy)
+    return JSONResponse(problem.model_dump(), status, headers, MEDIA_TYPE)
+
+
+def install(app: FastAPI) -> None:
+    @app.exception_handler(DensaError)
+    def known(_: Request, error: DensaError) -> Response:
+        status = next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
+        challenge = {"WWW-Authenticate": "Bearer"} if status is HTTPStatus.UNAUTHORIZED else None
+        return respond(status, error, challenge)
+
+    @app.exception_handler(RequestValidationError)
+    def invalid(request: Request, error: RequestValidationError) -> Response:
+        faults = "; ".join(
+            f"{'.'.join(str(part)[:40] for part in fault['loc'])}: {fault['msg']}"
+            for fault in error.errors()[:5]
+        )
+        return known(request, InputError(f"The request is invalid ({faults}).", _SEE_SCHEMA))
+
+    @app.exception_handler(HTTPException)
+    def unrouted(request: Request, error: HTTPException) -> Response:
+        if isinstance(error.__cause__, DensaError):  # FastAPI wraps what reading a body raises
+            return known(request, error.__cause__)
+        return respond(
+            error.status_code, DensaError(f"{error.detail}.", _SEE_SCHEMA), error.headers
+        )
+
+    @app.exception_handler(ClientDisconnect)
+    def abandoned(_: Request, __: Exception) -> Response:
+        return respond(HTTPStatus.BAD_REQUEST, DensaError("The body broke off.", "Send it again."))
+
+    @app.exception_handler(Exception)
+    def unexpected(_: Request, __: Exception) -> Response:
+        error = DensaError("Densa failed on this request.", "Try again, and see the site's log.")
+        return respond(HTTPStatus.INTERNAL_SERVER_ERROR, error)

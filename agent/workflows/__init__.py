@@ -1,0 +1,1 @@
+"""What a site does, whichever of PACS, REST and the command line asks for it."""

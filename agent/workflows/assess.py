@@ -1,0 +1,131 @@
+"""From images to a study's result. PACS, REST and `densa predict` all come through here."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from birads import calibration, study
+from birads.density import Density
+from birads.header import Header, Side
+from birads.reading import Reading
+from birads.reasons import Reason
+from birads.result import BreastResult, ImageResult, Probabilities, Result
+from birads.split import identity
+from inference.model import Model
+
+_BREASTS: dict[Side, Literal["left", "right"]] = {"L": "left", "R": "right"}
+
+
+@dataclass(frozen=True)
+class Scored:
+    """An image without its pixels. It has a score or a reason, never both."""
+
+    header: Header | None
+    voi: str | None
+    reason: Reason | None
+    score: float | None = None
+
+
+def score(reading: Reading, model: Model | Reason) -> Scored:
+    """In place of a model, pass the reason why there is none."""
+    if reading.reason or reading.picture is None:
+        return Scored(reading.header, reading.voi, reading.reason)
+    if isinstance(model, Reason):
+        return Scored(reading.header, reading.voi, model)
+    value = model.score(reading.picture)
+    if not math.isfinite(value):
+        return Scored(reading.header, reading.voi, Reason.MODEL_FAULT)
+    return Scored(reading.header, reading.voi, None, value)
+
+
+def assess(scored: Iterable[Scored], model: Model | Reason) -> Result:
+    """Conclude on one study. Neither the images' order nor a second copy changes the result."""
+    unique = {
+        image.header.sop_instance_uid if image.header else f"~{position}": image
+        for position, image in enumerate(scored)
+    }
+    images = [unique[key] for key in sorted(unique)]
+    headers = [image.header for image in images if image.header]
+    known: dict[str, Any] = {
+        "study_instance_uid": headers[0].study_instance_uid if headers else None,
+        "accession_number": next(filter(None, (each.accession_number for each in headers)), None),
+    }
+    if isinstance(model, Model):
+        known |= {"model": model.reference, "notice": model.manifest.notice}
+    reason = _objection(images, headers)
+    if reason is None and isinstance(model, Model):
+        return _assessed(images, model, known)
+    reason = reason or Reason.NO_MODEL
+    return Result(
+        **known,
+        status="not_assessed",
+        reason=reason,
+        detail=reason.sentence,
+        images=tuple(_image_result(image, image.reason or reason, None) for image in images),
+    )
+
+
+def _objection(images: list[Scored], headers: list[Header]) -> Reason | None:
+    if len({identity(header) for header in headers}) > 1:
+        return Reason.PATIENT_MISMATCH
+    reasons = {image.reason for image in images}
+    for reason in (Reason.NO_MODEL, Reason.MODEL_FAULT):
+        if reason in reasons:
+            return reason
+    return None if None in reasons else Reason.NO_USABLE_IMAGE
+
+
+def _assessed(images: list[Scored], model: Model, known: dict[str, Any]) -> Result:
+    results, distributions, sides = [], [], []
+    for image in images:
+        distribution = None
+        if image.score is not None and image.header and image.header.acquisition.laterality:
+            distribution = calibration.probabilities(image.score, model.manifest.calibration)
+            distributions.append(distribution)
+            sides.append(image.header.acquisition.laterality)
+        results.append(_image_result(image, image.reason, distribution))
+    breasts = study.breast_means(np.array(distributions), sides)
+    deciding = study.denser(breasts)
+    density = study.category(deciding)
+    return Result(
+        **known,
+        status="assessed",
+        density=density,
+        dense=density.dense,
+        borderline=study.is_borderline(deciding),
+        probabilities=_named(deciding),
+        description=density.description,
+        breasts={
+            _BREASTS[side]: BreastResult(density=study.category(each), probabilities=_named(each))
+            for side, each in breasts.items()
+        },
+        images=tuple(results),
+    )
+
+
+def _image_result(
+    image: Scored, reason: Reason | None, distribution: calibration.Floats | None
+) -> ImageResult:
+    acquisition = image.header.acquisition if image.header else None
+    warnings: list[Literal["no_window", "lossy_compression"]] = []
+    if image.voi == "none":
+        warnings.append("no_window")
+    if acquisition and acquisition.lossy:
+        warnings.append("lossy_compression")
+    return ImageResult(
+        sop_instance_uid=image.header.sop_instance_uid if image.header else None,
+        laterality=acquisition.laterality if acquisition else None,
+        view=acquisition.view if acquisition else None,
+        used=distribution is not None,
+        reason=reason,
+        detail=reason.sentence if reason else None,
+        warnings=tuple(warnings),
+        probabilities=None if distribution is None else _named(distribution),
+    )
+
+
+def _named(distribution: calibration.Floats) -> Probabilities:
+    return {density: round(float(distribution[density.grade]), 8) for density in Density}

@@ -1,0 +1,64 @@
+"""The results of stored studies: making them, and telling how each stands."""
+
+import logging
+
+from agent.home.site import Site
+from agent.workflows.assess import assess, score
+from agent.workflows.kinds import ASSESS
+from birads.errors import DensaError
+from birads.reasons import Reason
+from birads.result import Result
+from inference.model import Model
+
+log = logging.getLogger(__name__)
+
+_RECHECK_SECONDS = 0.2
+
+
+def serving_model(site: Site) -> Model | Reason:
+    try:
+        return site.serving.model() or Reason.NO_MODEL
+    except DensaError as error:
+        log.error("The promoted model cannot be loaded. %s", error)
+        return Reason.MODEL_FAULT
+
+
+def assess_stored(site: Site, uid: str) -> None:
+    if site.spool.waiting(uid):
+        site.queue.put(ASSESS, uid, delay=_RECHECK_SECONDS)
+        return
+    model = serving_model(site)
+    result = assess([score(reading, model) for reading in site.images.readings(uid)], model)
+    site.studies.add_result(uid, result.model_copy(update={"study_instance_uid": uid}))
+
+
+def current_result(site: Site, uid: str) -> Result | None:
+    """The latest result, a pending one, or None for an unknown study.
+
+    A study that someone asks for goes to the front of the queue, and one that came before there
+    was a model is assessed now. An assessed study keeps its result until the next is stored.
+    """
+    # Work passes from the spool to the queue to the results. Read in that order, it is never missed.
+    arriving = site.spool.waiting(uid)
+    queued = site.queue.holds(ASSESS, uid)
+    latest, study = site.studies.latest_result(uid), site.studies.get(uid)
+    if study is None and not arriving:
+        return None
+    if queued:
+        site.queue.hurry(ASSESS, uid)
+    elif latest and _lacked_a_model(latest) and isinstance(serving_model(site), Model):
+        site.queue.put(ASSESS, uid)
+        queued = True
+    if latest and (latest.status == "assessed" or not (arriving or queued)):
+        return latest
+    return Result(
+        study_instance_uid=uid,
+        accession_number=study.accession if study else arriving[0],
+        revision=latest.revision if latest else 0,
+        status="pending",
+        detail="The study is still arriving, or waits to be assessed. Ask again in a moment.",
+    )
+
+
+def _lacked_a_model(result: Result) -> bool:
+    return result.model is None and result.reason in (Reason.NO_MODEL, Reason.MODEL_FAULT)

@@ -1,0 +1,5 @@
+"""The federation's centre: the gateway, the job queue, aggregation and signed bundles."""
+
+from birads import telemetry
+
+telemetry.switch_off()

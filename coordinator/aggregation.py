@@ -1,0 +1,78 @@
+"""Fold sites' outputs together one at a time, so that memory does not grow with their number."""
+
+from typing import Protocol
+
+import numpy as np
+
+from federation.arrays import Arrays, Shapes, mismatch
+from federation.protocol import Reply
+
+
+class Aggregate(Protocol):
+    def add(self, site: str, reply: Reply, arrays: Arrays) -> str | None:
+        """Take an output in, or leave the aggregate untouched and say what is wrong with it."""
+
+
+class Sum:
+    """Adds arrays up. With ``counted`` their entries are counts, and so never negative."""
+
+    def __init__(self, shapes: Shapes, counted: bool = False) -> None:
+        self._shapes = shapes
+        self._counted = counted
+        self.total: Arrays = {name: np.zeros(shape) for name, shape in shapes.items()}
+
+    def add(self, site: str, reply: Reply, arrays: Arrays) -> str | None:
+        if fault := mismatch(arrays, self._shapes):
+            return fault
+        if self._counted and any((array < 0).any() for array in arrays.values()):
+            return "a count is negative"
+        for name, array in arrays.items():
+            self.total[name] += array
+        return None
+
+
+class Average:
+    """FedAvg (McMahan et al., 2017): the mean of the sites' weights, weighted by their patients."""
+
+    def __init__(self, shapes: Shapes) -> None:
+        self._shapes = shapes
+        self._total: Arrays = {name: np.zeros(shape) for name, shape in shapes.items()}
+        self._patients = 0
+
+    def add(self, site: str, reply: Reply, arrays: Arrays) -> str | None:
+        if fault := mismatch(arrays, self._shapes):
+            return fault
+        for name, array in arrays.items():
+            self._total[name] += array.astype(np.float64) * reply.patients
+        self._patients += reply.patients
+        return None
+
+    def mean(self) -> Arrays:
+        return {
+            name: (total / self._patients).astype(np.float32) for name, total in self._total.items()
+        }
+
+
+class Losses:
+    """One round's validation loss at each site that reported it."""
+
+    def __init__(self) -> None:
+        self.by_site: dict[str, tuple[float, int]] = {}
+
+    def add(self, site: str, reply: Reply, arrays: Arrays) -> str | None:
+        if reply.loss is None:
+            return "the loss is missing"
+        self.by_site[site] = (reply.loss, reply.patients)
+        return None
+
+    def mean(self, sites: set[str] | None = None) -> float | None:
+        pairs = [pair for site, pair in self.by_site.items() if sites is None or site in sites]
+        if not pairs:
+            return None
+        return sum(loss * count for loss, count in pairs) / sum(count for _, count in pairs)
+
+    def beats(self, other: "Losses") -> bool:
+        """Compare at the sites that reported both, or a hard site's absence would look like gain."""
+        common = self.by_site.keys() & other.by_site.keys()
+        ours, theirs = self.mean(common), other.mean(common)
+        return ours is not None and theirs is not None and ours < theirs

@@ -1,0 +1,5 @@
+"""A site's part in learning: networks, training, export, the Flower client and the outbound gate."""
+
+from birads import telemetry
+
+telemetry.switch_off()

@@ -1,0 +1,33 @@
+"""Random changes of pose and grey levels, made to whole batches on the training device."""
+
+import torch
+from torch import Tensor, nn
+
+_ROTATION = 0.15  # radians
+_ZOOM = 0.12
+_SHIFT = 0.06
+_GAMMA = 0.35  # of the exponent's logarithm
+_DARKEST_TISSUE = 1 / 255
+
+
+def augment(images: Tensor, strength: float, generator: torch.Generator) -> Tensor:
+    """Flip top and bottom, turn, zoom, shift and bend the contrast curve. Outside stays 0."""
+    if strength == 0:
+        return images
+    count, _, height, width = images.shape
+    draws = (torch.rand(7, count, generator=generator) * 2 - 1).to(images.device)
+    angle, zoom_x, zoom_y, shift_x, shift_y, gamma = draws[:6] * strength
+    cos, sin = (angle * _ROTATION).cos(), (angle * _ROTATION).sin()
+    scale_x, scale_y = (zoom_x * _ZOOM).exp(), (zoom_y * _ZOOM).exp() * draws[6].sign()
+    matrix = torch.stack(
+        [
+            *(cos * scale_x, -sin * scale_y * height / width, shift_x * _SHIFT),
+            *(sin * scale_x * width / height, cos * scale_y, shift_y * _SHIFT),
+        ],
+        dim=1,
+    )
+    grid = nn.functional.affine_grid(matrix.view(count, 2, 3), list(images.shape), False)
+    # Interpolation would smooth the texture, and so teach on pictures unlike those that are served.
+    moved = nn.functional.grid_sample(images, grid, mode="nearest", align_corners=False)
+    bent = moved.pow((gamma * _GAMMA).exp().view(count, 1, 1, 1)).clamp(min=_DARKEST_TISSUE)
+    return bent * (moved > 0)

@@ -1,0 +1,67 @@
+"""From a network to one ONNX file that gives the same answers."""
+
+import logging
+import warnings
+
+import numpy as np
+import onnx
+import onnxruntime
+import torch
+
+from birads.errors import DensaError
+from birads.manifest import GRAPH_FEATURES, GRAPH_INPUT, GRAPH_SCORES, Recipe
+from federation.network import DensityNetwork
+
+TOLERANCE = 1e-3
+
+_OPSET = 18
+
+
+def export_onnx(network: DensityNetwork, recipe: Recipe) -> bytes:
+    """Return a graph that takes any batch size, after checking it against torch."""
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):
+        program = torch.onnx.export(
+            network.cpu(),
+            (_probe(2, recipe),),  # an example batch of 1 would be taken as fixed
+            dynamo=True,
+            opset_version=_OPSET,
+            input_names=[GRAPH_INPUT],
+            output_names=[GRAPH_SCORES, GRAPH_FEATURES],
+            dynamic_shapes=({0: "batch"},),
+            verbose=False,
+        )
+    assert program is not None
+    model: onnx.ModelProto = program.model_proto
+    # The exporter notes source files and their paths on this host.
+    graph = model.graph
+    for part in (model, graph, *graph.node, *graph.value_info, *graph.input, *graph.output):
+        part.ClearField("metadata_props")
+    for tensor in graph.initializer:
+        tensor.ClearField("metadata_props")
+    data: bytes = model.SerializeToString()
+    check_against_torch(data, network, recipe)
+    return data
+
+
+def check_against_torch(graph: bytes, network: DensityNetwork, recipe: Recipe) -> None:
+    session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
+    for count in (1, 3):
+        images = _probe(count, recipe)
+        with torch.no_grad():
+            expected = network(images)
+        outputs = session.run([GRAPH_SCORES, GRAPH_FEATURES], {GRAPH_INPUT: images.numpy()})
+        for name, ours, theirs in zip(("scores", "features"), expected, outputs, strict=True):
+            if not np.allclose(theirs, ours.numpy(), rtol=TOLERANCE, atol=TOLERANCE):
+                raise DensaError(
+                    f"The exported graph's {name} differ from torch's by more than {TOLERANCE}.",
+                    "Install the versions of torch and onnxscript in constraints.txt.",
+                )
+
+
+def _probe(count: int, recipe: Recipe) -> torch.Tensor:
+    """Smooth random tissue on the left and air on the right, so that the pooling is tested too."""
+    coarse = torch.rand(count, 1, 16, 8, generator=torch.Generator().manual_seed(count))
+    images = torch.nn.functional.interpolate(coarse, (recipe.height, recipe.width), mode="bilinear")
+    images[..., recipe.width * 3 // 4 :] = 0
+    return images

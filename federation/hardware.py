@@ -1,0 +1,30 @@
+"""Where training runs, and in which precision."""
+
+from dataclasses import dataclass
+
+import torch
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """``precision`` is that of the backbone while it trains. Weights always stay float32."""
+
+    device: torch.device
+    precision: torch.dtype
+
+    @classmethod
+    def best(cls) -> "Hardware":
+        if torch.cuda.is_available():
+            native = torch.cuda.is_bf16_supported(including_emulation=False)
+            return cls(torch.device("cuda"), torch.bfloat16 if native else torch.float16)
+        # Without these instructions bfloat16 is emulated, and slower than float32.
+        capabilities = torch.cpu.get_capabilities()
+        native = any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16"))
+        return cls(torch.device("cpu"), torch.bfloat16 if native else torch.float32)
+
+    def autocast(self) -> torch.autocast:
+        mixed = self.precision != torch.float32
+        return torch.autocast(self.device.type, self.precision if mixed else None, enabled=mixed)
+
+    def __str__(self) -> str:
+        return f"{self.device.type} in {str(self.precision).removeprefix('torch.')}"
