@@ -24,7 +24,7 @@ def spawn(
 ) -> Process:
     """Run a module in a session of its own, so that Ctrl-C reaches only the parent.
 
-    ``-P`` keeps a folder named like one of Densa's packages, in the working directory, off the path.
+    ``-P`` keeps the working directory, which may have a folder named ``store``, off the path.
     """
     return subprocess.Popen(
         [sys.executable, "-P", "-m", module, *map(str, arguments)],

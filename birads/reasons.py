@@ -16,7 +16,7 @@ class Reason(StrEnum):
 
     NO_MODEL = (
         "no_model",
-        "No model is serving at this site yet. Train or import one, then run `densa model promote`.",
+        "No model serves at this site yet. Train or import one, then run `densa model promote`.",
     )
     NO_USABLE_IMAGE = (
         "no_usable_image",

@@ -72,7 +72,7 @@ class Losses:
         return sum(loss * count for loss, count in pairs) / sum(count for _, count in pairs)
 
     def beats(self, other: "Losses") -> bool:
-        """Compare at the sites that reported both, or a hard site's absence would look like gain."""
+        """Compare where both were reported, or a hard site's absence would look like gain."""
         common = self.by_site.keys() & other.by_site.keys()
         ours, theirs = self.mean(common), other.mean(common)
         return ours is not None and theirs is not None and ours < theirs

@@ -15,7 +15,7 @@ from federation.network import DensityNetwork
 def make_bundle(
     network: DensityNetwork, job: Job, calibration: Calibration, training: Training, key: PrivateKey
 ) -> tuple[str, dict[str, bytes]]:
-    """Return the model's id and its files. The signature covers the manifest, which pins the rest."""
+    """Return the model's id and its files. The signed manifest pins the other files."""
     files = {
         GRAPH: export_onnx(network, job.recipe),
         WEIGHTS: safetensors.numpy.save(network.weights()),

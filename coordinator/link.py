@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from types import SimpleNamespace
 
 from fastapi import FastAPI
-from flwr.app import Message, Metadata, RecordDict
+from flwr.app import DEFAULT_TTL, Message, Metadata, RecordDict
 from flwr.app.message import make_message, remove_content_from_message
 from flwr.common import constant
 from flwr.proto.message_pb2 import ObjectTree
@@ -150,7 +150,7 @@ class Link:
             reply_to_message_id="",
             group_id="",
             created_at=time.time(),
-            ttl=seconds + constant.DEFAULT_TTL,
+            ttl=seconds + DEFAULT_TTL,
             message_type=MESSAGE_TYPE,
         )
         message, store = make_message(metadata, content), self._state.object_store

@@ -1,4 +1,4 @@
-"""A site's part in learning: networks, training, export, the Flower client and the outbound gate."""
+"""A site's part in learning: networks, training, export, the Flower client and the gate."""
 
 from birads import telemetry
 

@@ -49,7 +49,8 @@ def fine_tune(
     targets = torch.tensor(grades, dtype=torch.float32, device=hardware.device)
     total = torch.zeros((), device=hardware.device)
     for _ in range(plan.epochs):
-        for positions in torch.randperm(len(inputs), generator=generator).split(plan.batch_size):
+        order = torch.randperm(len(inputs), generator=generator)
+        for positions in torch.split(order, plan.batch_size):
             images = _batch(inputs, positions.tolist(), hardware)
             images = augment(images, plan.augmentation, generator)
             with hardware.autocast():

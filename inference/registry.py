@@ -75,8 +75,9 @@ class Registry:
             state: State = "validated" if report else "arrived"
             if row["id"] in promoted:
                 state = "serving" if row["id"] == serving else "retired"
-            flags = {"phantoms": bool(row["phantoms"]), "signed": bool(row["signed"])}
-            entries.append(Entry(**(row | flags | {"state": state, "validation": report})))
+            row.update(phantoms=bool(row["phantoms"]), signed=bool(row["signed"]))
+            row.update(state=state, validation=report)
+            entries.append(Entry(**row))
         return entries
 
     def get(self, model_id: str | None) -> Entry:

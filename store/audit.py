@@ -21,8 +21,8 @@ class Audit:
 
     def entries(self, event: str | None = None) -> list[dict[str, Any]]:
         rows = self._db.rows(
-            "SELECT at, event, details FROM audit WHERE :event IS NULL OR event = :event ORDER BY id",
-            {"event": event},
+            "SELECT at, event, details FROM audit WHERE event = coalesce(?, event) ORDER BY id",
+            [event],
         )
         return [{**row, "details": json.loads(row["details"])} for row in rows]
 

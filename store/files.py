@@ -13,8 +13,8 @@ def write(path: Path, data: bytes | memoryview) -> None:
     """Replace a file in one step, synced and readable by its owner alone."""
     partial = _beside(path)
     try:
-        with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-            file.write(data)
+        partial.touch(0o600, exist_ok=False)
+        partial.write_bytes(data)
         move(partial, path)
     finally:
         partial.unlink(missing_ok=True)

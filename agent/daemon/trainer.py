@@ -1,4 +1,4 @@
-"""The site's Flower client, in a process of its own at low priority, so that reading comes first."""
+"""The site's Flower client, in its own process at low priority, so that reading comes first."""
 
 import logging
 import os

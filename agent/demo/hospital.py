@@ -17,8 +17,7 @@ from federation.protocol import CONNECTED
 from inference.report import Report
 
 SPLIT_KEY = "densa-demo"
-
-_PACS = "DEMO_PACS"
+PACS = "DEMO_PACS"
 
 
 class Hospital:
@@ -31,7 +30,7 @@ class Hospital:
         self._host = host
         self._dicom_port, self._http_port = host.free_port(), host.free_port()
         self.densa(
-            *("init", "--site", self.name, "--pacs", f"{_PACS}@{LOOPBACK}"),
+            *("init", "--site", self.name, "--pacs", f"{PACS}@{LOOPBACK}"),
             *("--dicom-port", self._dicom_port, "--http-port", self._http_port),
             *("--split-key", SPLIT_KEY),
         )
@@ -47,7 +46,7 @@ class Hospital:
     def send(self, files: Sequence[Path]) -> None:
         self._host.wait_for_port(self._http_port)
         node = Peer(self.site.settings.dicom.ae_title, LOOPBACK, self._dicom_port)
-        with closing(send_files(files, _PACS, node)) as acknowledged:
+        with closing(send_files(files, PACS, node)) as acknowledged:
             for _ in progress(acknowledged, f"Sending to {self.name}", len(files)):
                 pass
 

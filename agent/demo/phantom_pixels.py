@@ -38,7 +38,7 @@ def draw_breast(share: float, oblique: bool, random: np.random.Generator) -> Pix
     if oblique:
         muscle = out < 0.25 * -down
         picture = np.where(muscle & inside, np.maximum(picture, 0.7 * thickness), picture)
-    return np.clip(picture, 0, 1).astype(np.float32)
+    return np.asarray(np.clip(picture, 0, 1), np.float32)
 
 
 def _noise(scale: float, random: np.random.Generator) -> Pixels:

@@ -6,7 +6,7 @@ from math import inf
 from pathlib import Path
 
 from agent.demo import phantoms
-from agent.demo.hospital import Hospital
+from agent.demo.hospital import PACS, Hospital
 from agent.demo.host import LOOPBACK, Host
 from agent.demo.sources import Source, find_sources
 from agent.demo.summary import print_summary
@@ -108,9 +108,7 @@ class _Demo:
             status, token = hospital.status(), hospital.densa("token", "create", "visitor")
             say("")
             say(f"{hospital.name}: --home {hospital.home}")
-            say(
-                f"  DICOM  {status.dicom}, from the AE title {hospital.site.settings.dicom.peers[0].ae_title}"
-            )
+            say(f"  DICOM  {status.dicom}, from the AE title {PACS}")
             say(f"  REST   curl -H 'Authorization: Bearer {token}' {status.http}/v1/models")
         with suppress(KeyboardInterrupt):
             say("The sites stay up until Ctrl-C.")

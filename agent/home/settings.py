@@ -90,7 +90,7 @@ class SiteSettings(Value):
 
 
 class CoordinatorSettings(Value):
-    """``address`` is where sites reach the gateway. ``listen`` is for one behind a forwarded port."""
+    """``address`` is where sites reach the gateway. ``listen`` is for a forwarded port."""
 
     format: Literal[1] = 1
     address: Address

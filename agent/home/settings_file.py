@@ -1,4 +1,4 @@
-"""Read and change a settings file. A change keeps the comments, and is checked before it is saved."""
+"""Read and change a settings file. A change keeps comments, and is checked before it is saved."""
 
 import tomllib
 from collections.abc import Mapping

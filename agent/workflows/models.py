@@ -35,7 +35,7 @@ def promote_model(site: Site, model_id: str, force: str | None = None) -> None:
 
 
 def welcome_model(site: Site, model_id: str) -> None:
-    """Validate a model that a job delivered, and promote it if it passes and the site wants that."""
+    """Validate a model from a job, and promote it if it passes and the site wants that."""
     settings = site.settings_file.load().validation
     objection = validate_model(site, model_id).objection(settings)
     if objection:

@@ -38,7 +38,7 @@ def current_result(site: Site, uid: str) -> Result | None:
     A study that someone asks for goes to the front of the queue, and one that came before there
     was a model is assessed now. An assessed study keeps its result until the next is stored.
     """
-    # Work passes from the spool to the queue to the results. Read in that order, it is never missed.
+    # Work passes from the spool to the queue to the results. Reading in that order finds it.
     arriving = site.spool.waiting(uid)
     queued = site.queue.holds(ASSESS, uid)
     latest, study = site.studies.latest_result(uid), site.studies.get(uid)
