@@ -9,6 +9,9 @@ from numpy.typing import NDArray
 Arrays = dict[str, NDArray[Any]]
 Shapes = Mapping[str, tuple[int, ...]]
 
+# Weights are float32, in which anything larger is infinite.
+_LARGEST = np.finfo(np.float32).max
+
 
 def mismatch(arrays: Arrays, shapes: Shapes) -> str | None:
     """Say how the arrays differ from exactly these shapes, filled with finite numbers."""
@@ -22,6 +25,6 @@ def mismatch(arrays: Arrays, shapes: Shapes) -> str | None:
             return f"{name} has the shape {array.shape}, not {shape}"
         if array.dtype.kind != "f":
             return f"{name} holds {array.dtype}, not floating-point numbers"
-        if not np.isfinite(array).all():
+        if not (abs(array) <= _LARGEST).all():
             return f"{name} holds NaN or infinity"
     return None

@@ -12,8 +12,8 @@ from agent.demo.sources import Source, find_sources
 from agent.demo.summary import print_summary
 from agent.demo.workspace import workspace
 from agent.demo.workstation import read_studies
-from agent.terminal import say
-from birads.errors import DensaError, InputError
+from agent.terminal import say, warn
+from birads.errors import InputError
 from federation.job import load_job
 from inference.bundle import Bundle
 from store import files
@@ -36,7 +36,8 @@ def run_demo(
             if stay:
                 demo.stay()
     except KeyboardInterrupt:
-        raise DensaError("The demo was interrupted.", "All its processes have ended.") from None
+        warn("Interrupted. All of the demo's processes have ended.")
+        raise
 
 
 class _Demo:

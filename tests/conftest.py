@@ -1,0 +1,55 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from birads import telemetry
+
+telemetry.switch_off()
+os.environ.pop("DENSA_HOME", None)
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=100,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def test_data():
+    """Real mammograms, which are not part of the project."""
+    folder = os.environ.get("DENSA_TEST_DATA")
+    if not folder or not Path(folder, "dicom").is_dir():
+        pytest.skip("DENSA_TEST_DATA names no folder with real images")
+    return Path(folder).absolute()
+
+
+@pytest.fixture(scope="session")
+def bundle(tmp_path_factory):
+    """A model trained on phantoms. The key that signed it lies beside it, as bundle.key."""
+    from tests.support.local import TINY, LocalSite, run_job
+
+    folder = tmp_path_factory.mktemp("bundle")
+    run_job(TINY, {"only": LocalSite(folder / "site", (64, 16, 0))}, folder)
+    return folder / "model"
+
+
+@pytest.fixture
+def site(tmp_path):
+    from agent.home.site import Site
+
+    return Site.create(tmp_path / "home", {"site": "test"}, split_key="tests")
+
+
+@pytest.fixture(scope="session")
+def decoders():
+    from dicom_bridge.decoders import Decoders
+
+    with Decoders() as pool:
+        yield pool

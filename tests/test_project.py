@@ -1,0 +1,63 @@
+"""Promises about the code base itself."""
+
+import ast
+import shutil
+import subprocess
+import sys
+import tomllib
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from agent.logs import describe
+
+ROOT = Path(__file__).parents[1]
+PACKAGES = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"][
+    "root_packages"
+]
+SOURCES = [path for package in PACKAGES for path in (ROOT / package).rglob("*.py")]
+
+
+def _imports(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield node.module
+
+
+def test_flowers_internal_names_stay_in_one_module_at_each_end():
+    users = {
+        str(path.relative_to(ROOT))
+        for path in SOURCES
+        for module in _imports(path)
+        if module.startswith("flwr") and module not in ("flwr.app", "flwr.clientapp")
+    }
+    assert users == {"federation/fleet.py", "coordinator/link.py"}
+
+
+@pytest.mark.parametrize("module", ["federation.fleet", "coordinator.link", "inference.backends"])
+def test_telemetry_is_off_before_a_library_loads(module):
+    code = f"import os, {module}; print(os.environ['FLWR_TELEMETRY_ENABLED'])"
+    assert subprocess.check_output([sys.executable, "-c", code], env={}, text=True) == "0\n"
+
+
+def test_an_unexpected_error_is_logged_without_its_text():
+    name = "Jane Doe"
+    with pytest.raises(ValueError, match=name) as caught:
+        int(name)
+    assert "ValueError" in describe(caught.value)
+    assert name not in describe(caught.value)
+
+
+def test_the_wheel_holds_every_module_and_preset(tmp_path):
+    ignored = shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__")
+    shutil.copytree(ROOT, tmp_path / "source", ignore=ignored)
+    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path]
+    subprocess.run([*build, tmp_path / "source"], check=True, capture_output=True)
+    packed = {
+        name for name in zipfile.ZipFile(*tmp_path.glob("*.whl")).namelist() if "-info" not in name
+    }
+    wanted = [*SOURCES, *ROOT.glob("federation/presets/*"), ROOT / "densa/py.typed"]
+    assert packed == {str(path.relative_to(ROOT)) for path in wanted}

@@ -1,0 +1,111 @@
+import sys
+
+import psutil
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pydicom import uid
+from pydicom.dataset import Dataset
+from pydicom.sr.codedict import codes as standard
+
+from birads.reasons import Reason
+from dicom_bridge import codes
+from dicom_bridge.decoders import Decoders
+from dicom_bridge.read import read_file
+from tests.support.images import save, study
+
+
+def _view(value, scheme="SCT", modifier=None):
+    code = Dataset()
+    code.CodeValue, code.CodingSchemeDesignator = value, scheme
+    if modifier:
+        code.ViewModifierCodeSequence = _view(modifier, scheme)
+    return [code]
+
+
+@pytest.mark.parametrize(
+    ("attributes", "reason"),
+    [
+        ({}, None),
+        ({"ViewCodeSequence": _view("R-10226", "SNM3"), "ViewPosition": None}, None),
+        ({"ViewCodeSequence": None}, None),
+        ({"ViewCodeSequence": _view("399260004")}, "non_standard_view"),
+        ({"ViewCodeSequence": _view("R-10242", "SRT", "R-102D6")}, "spot_or_magnified"),
+        ({"BreastImplantPresent": "YES"}, "implant"),
+        (
+            {
+                "BreastImplantPresent": "YES",
+                "ViewCodeSequence": _view("399162004", "SCT", "399209000"),
+            },
+            None,
+        ),
+        ({"SOPClassUID": uid.CTImageStorage}, "not_a_mammogram"),
+        ({"PresentationIntentType": "FOR PROCESSING"}, "for_processing"),
+        ({"SOPClassUID": uid.BreastTomosynthesisImageStorage}, "tomosynthesis"),
+        ({"PatientSex": "M"}, "male_patient"),
+        ({"ImageLaterality": None}, "unknown_laterality"),
+        ({"ImageLaterality": "L", "Laterality": "R"}, "unknown_laterality"),
+        ({"StudyInstanceUID": None}, "missing_uid"),
+        ({"PixelData": None}, "undecodable"),
+        ({"Rows": 20000, "Columns": 20000}, "too_large"),
+    ],
+)
+def test_which_images_count(attributes, reason, tmp_path):
+    assert read_file(save(study(**attributes)[:1], tmp_path)[0]).reason == reason
+
+
+@pytest.mark.parametrize(
+    ("name", "reason"),
+    [
+        ("film-12-bit-jpeg", "not_a_mammogram"),
+        ("ge-for-processing-header", "for_processing"),
+        ("ge-for-presentation-header", "too_small"),
+        ("hologic-flat-field-header", "quality_control"),
+    ],
+)
+def test_real_files_that_are_set_aside(name, reason, test_data):
+    assert read_file(test_data / f"dicom/{name}.dcm").reason == reason
+
+
+def test_view_codes_are_those_of_the_standard():
+    listed = [*standard.CID4014.concepts.values(), *standard.CID4015.concepts.values()]
+    assert {value for value in codes.NAMES if value.isdigit()} <= {code.value for code in listed}
+    assert codes.NAMES[standard.CID4014.CranioCaudal.value] == "CC"
+    assert codes.NAMES[standard.CID4014.MedioLateralObliqueProjection.value] == "MLO"
+
+
+@pytest.fixture(scope="module")
+def whole(tmp_path_factory):
+    return save(study()[:1], tmp_path_factory.mktemp("whole"))[0]
+
+
+@pytest.mark.filterwarnings("ignore")
+@given(
+    st.lists(st.tuples(st.integers(0, 1100), st.integers(0, 255)), max_size=6), st.integers(0, 2)
+)
+def test_a_damaged_file_gives_a_picture_or_a_reason(whole, tmp_path, changes, thirds_lost):
+    data = bytearray(whole.read_bytes())
+    for position, value in changes:
+        data[position] = value
+    (tmp_path / "damaged").write_bytes(data[: len(data) * (3 - thirds_lost) // 3])
+    reading = read_file(tmp_path / "damaged")
+    assert reading.reason is not None or (reading.picture is not None and not thirds_lost)
+
+
+def test_a_killed_decoder_costs_no_image(whole):
+    others = set(psutil.Process().children())
+    with Decoders(1) as decoders:
+        assert decoders.read(whole).reason is None
+        (child,) = set(psutil.Process().children()) - others
+        assert child.cmdline()[:2] == [sys.executable, "-P"]
+        child.kill()
+        assert decoders.read(whole).reason is None
+
+
+def test_a_decoder_that_hangs_costs_one_image(whole, tmp_path):
+    import os
+
+    os.mkfifo(tmp_path / "never")
+    with Decoders(1, seconds=2) as decoders:
+        assert decoders.read(tmp_path / "never").reason is Reason.DECODER_FAILED
+        assert decoders.read(whole).reason is None
