@@ -10,13 +10,23 @@ from birads.manifest import Recipe
 Input = NDArray[np.uint8]
 """0 outside the breast and 1 to 255 inside, so that a network can tell the two apart."""
 
-_PERCENTILES = (2, 99.5)
-# The breast thins out towards the skin. This rim, as a share of its width, sets no grey level.
+# The tissue's mean is shown at this grey, and the range from black to white spans five deviations.
+_MEAN_GREY = 0.45
+_DEVIATIONS = 5
 _RIM = 0.05
 
 
+def rim_kernel(width: int) -> int:
+    """The size of the square that erodes an input's breast to its core.
+
+    The breast thins out towards the skin, and each vendor brightens that rim in its own way. So
+    only the core sets grey levels, and only the core is pooled.
+    """
+    return 2 * int(_RIM * width) + 1
+
+
 def preprocess(picture: Picture, recipe: Recipe) -> Input:
-    """Crop to the breast, turn the chest wall to the left and stretch the tissue's grey levels."""
+    """Crop to the breast, turn the chest wall to the left and standardise the grey levels."""
     mask = breast_mask(picture)
     if not mask.any():
         return np.zeros((recipe.height, recipe.width), np.uint8)
@@ -28,10 +38,11 @@ def preprocess(picture: Picture, recipe: Recipe) -> Input:
     resized = cv2.resize(layers, (recipe.width, recipe.height), interpolation=cv2.INTER_AREA)
     grey, inside = resized[..., 0], resized[..., 1] > 0.5
 
-    rim = 2 * int(_RIM * recipe.width) + 1
+    rim = rim_kernel(recipe.width)
     core = cv2.erode(inside.astype(np.uint8), np.ones((rim, rim), np.uint8)) > 0
-    low, high = np.percentile(grey[core] if core.any() else grey, _PERCENTILES)
-    stretched = np.clip((grey - low) / max(high - low, 1), 0, 1)
+    tissue = grey[core] if core.any() else grey
+    standard = (grey - tissue.mean()) / max(float(tissue.std()), 1)
+    stretched = np.clip(_MEAN_GREY + standard / _DEVIATIONS, 0, 1)
     return np.asarray(np.rint(1 + 254 * stretched) * inside, np.uint8)
 
 

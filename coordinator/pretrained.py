@@ -32,7 +32,7 @@ class Pretrained:
         source = file or _download(architecture)
         from federation.network import DensityNetwork  # a failed download need not wait for torch
 
-        DensityNetwork(architecture).load_backbone(_read(source))
+        DensityNetwork(architecture, stages=4).load_backbone(_read(source))
         self._folder.mkdir(exist_ok=True)
         files.write(self._path(architecture), source.read_bytes())
 

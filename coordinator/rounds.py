@@ -45,7 +45,7 @@ class Rounds:
         self._note = note
         self._trained_on: dict[str, Reply] = {}
         torch.manual_seed(job.seed)
-        self._network = DensityNetwork(job.architecture)
+        self._network = DensityNetwork(job.architecture, job.stages)
         folder.mkdir(parents=True, exist_ok=True)
 
     def run(self, pretrained: Arrays | None, bundle_key: PrivateKey) -> str:

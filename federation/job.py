@@ -24,7 +24,7 @@ class FineTuning(Value):
 
     epochs: int = Field(1, ge=1, le=100)
     batch_size: int = Field(16, ge=1, le=1024)
-    learning_rate: float = Field(1e-4, gt=0, le=1)
+    learning_rate: float = Field(2e-5, gt=0, le=1)
     weight_decay: float = Field(0.01, ge=0, le=1)
     frozen_stages: int = Field(1, ge=0, le=4)
     augmentation: float = Field(1.0, ge=0, le=2)
@@ -36,12 +36,13 @@ class Job(Value):
     format: Literal[1] = 1
     name: Name = "job"
     architecture: Architecture = "resnet18"
+    stages: int = Field(3, ge=1, le=4)
     weights: Literal["imagenet", "random"] = "imagenet"
     seed: int = Field(0, ge=0, lt=2**31)
-    ridge: float = Field(1.0, gt=0, le=1e6)
-    rounds: int = Field(4, ge=0, le=1000)
+    ridge: float = Field(0.4, gt=0, le=1e6)
+    rounds: int = Field(3, ge=0, le=1000)
     quorum: int | None = Field(None, ge=1)
-    round_seconds: float = Field(3600, gt=0, le=7 * 24 * 3600)
+    round_seconds: int = Field(3600, gt=0, le=7 * 24 * 3600)
     recipe: Recipe = Recipe()
     fine_tuning: FineTuning = FineTuning()
 

@@ -49,7 +49,7 @@ class Learner:
         self._site = site
         self._scratch = scratch
         self._hardware = Hardware.best()
-        self._network = DensityNetwork(job.architecture)
+        self._network = DensityNetwork(job.architecture, job.stages)
         self._splits: dict[Split, _Prepared] = {}
         log.info("Job %s trains on %s.", job_id, self._hardware)
 

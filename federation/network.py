@@ -1,4 +1,4 @@
-"""The network: a backbone's stages, pooled over the breast, under one linear head."""
+"""The network: a backbone's stages, pooled over the breast's core, under one linear head."""
 
 from collections.abc import Mapping
 
@@ -8,11 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from birads.errors import InputError
+from birads.preprocess import rim_kernel
 from federation.arrays import Arrays, mismatch
 
 _IMAGENET_MEAN = (0.485, 0.456, 0.406)
 _IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
-_STAGES = (1, 2, 3, 4)
 
 
 class DensityNetwork(nn.Module):
@@ -27,10 +27,11 @@ class DensityNetwork(nn.Module):
     feature_mean: Tensor
     feature_deviation: Tensor
 
-    def __init__(self, architecture: str) -> None:
+    def __init__(self, architecture: str, stages: int) -> None:
         super().__init__()
+        self._stages = tuple(range(1, stages + 1))
         backbone = timm.create_model(
-            architecture, features_only=True, out_indices=_STAGES, zero_init_last=False
+            architecture, features_only=True, out_indices=self._stages, zero_init_last=False
         )
         self.backbone = backbone
         self._strides: list[int] = backbone.feature_info.reduction()  # type: ignore[union-attr,operator]
@@ -46,10 +47,10 @@ class DensityNetwork(nn.Module):
         maps = self.backbone((images - self.grey_mean) / self.grey_deviation)
         # Standardising magnifies small differences, which half precision would round away.
         with torch.autocast(images.device.type, enabled=False):
-            inside = (images > 0).float()
+            core = _core(images)
             features = torch.cat(
                 [
-                    _mean_over(each.float(), nn.functional.avg_pool2d(inside, stride))
+                    _mean_over(each.float(), nn.functional.avg_pool2d(core, stride))
                     for each, stride in zip(maps, self._strides, strict=True)
                 ],
                 dim=1,
@@ -77,7 +78,7 @@ class DensityNetwork(nn.Module):
         self.load_state_dict(own | {name: torch.tensor(each) for name, each in weights.items()})
 
     def load_backbone(self, published: Mapping[str, np.ndarray]) -> None:
-        """Start from a timm checkpoint. Its classifier is left out."""
+        """Start from a timm checkpoint. Its classifier and unused stages are left out."""
         own = self.weights()
         backbone = {f"backbone.{name}": each for name, each in published.items()}
         self.load(
@@ -87,12 +88,18 @@ class DensityNetwork(nn.Module):
 
     def trainable(self, frozen_stages: int) -> dict[str, nn.Parameter]:
         """The head, and the backbone after its first ``frozen_stages`` stages."""
-        later = ("head.", *(f"backbone.layer{stage}." for stage in _STAGES[frozen_stages:]))
+        later = ("head.", *(f"backbone.layer{stage}." for stage in self._stages[frozen_stages:]))
         return {
             name: parameter
             for name, parameter in self.named_parameters()
             if frozen_stages == 0 or name.startswith(later)
         }
+
+
+def _core(images: Tensor) -> Tensor:
+    size, air = rim_kernel(images.shape[3]), (images <= 0).float()
+    air = nn.functional.max_pool2d(air, (size, 1), 1, (size // 2, 0))
+    return 1 - nn.functional.max_pool2d(air, (1, size), 1, (0, size // 2))
 
 
 def _mean_over(maps: Tensor, share: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from tests.support.local import JOB_ID, TINY, LocalSite
 
 @pytest.fixture(scope="module")
 def weights():
-    return DensityNetwork("resnet18").weights()
+    return DensityNetwork(TINY.architecture, TINY.stages).weights()
 
 
 @pytest.fixture

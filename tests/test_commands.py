@@ -6,7 +6,7 @@ import cv2
 import pytest
 
 from tests.support.images import save, study
-from tests.support.running import RunningCoordinator, densa, densa_json, free_port
+from tests.support.running import RunningCoordinator, densa, densa_json
 
 
 @pytest.mark.parametrize(
@@ -133,11 +133,7 @@ def test_weights_come_from_a_file_when_they_cannot_be_downloaded(tmp_path):
     import timm
 
     coordinator = RunningCoordinator(tmp_path / "centre")
-    cut_off = {
-        "HF_HUB_CACHE": str(tmp_path / "cache"),
-        "HF_ENDPOINT": f"http://127.0.0.1:{free_port()}",
-        "NO_PROXY": "127.0.0.1",
-    }
+    cut_off = {"HF_HUB_CACHE": str(tmp_path / "cache"), "HF_HUB_OFFLINE": "1"}
     error = coordinator.densa("weights", status=1, env=cut_off).stderr
     assert "cannot be downloaded" in error
     assert "--file" in error

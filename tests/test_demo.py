@@ -45,7 +45,8 @@ def start(tmp_path):
     for demo in started:
         if demo.poll() is None:
             demo.terminate()
-        demo.communicate()
+        demo.wait()
+        demo.stdout.close()
 
 
 def _marked(mark):

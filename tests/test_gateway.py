@@ -63,7 +63,7 @@ class Gateway:
 def gateway(tmp_path):
     gateway = Gateway(tmp_path)
     tls = gateway.centre.authority.issue_server_certificate("127.0.0.1")
-    with serving(gateway.app, "127.0.0.1", gateway.port, *tls, ""), gateway.http:
+    with serving(gateway.app, "127.0.0.1", gateway.port, tls, ""), gateway.http:
         yield gateway
 
 

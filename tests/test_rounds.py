@@ -8,7 +8,7 @@ from federation.job import FineTuning
 from federation.protocol import Output, Parcel, Reply, Task
 from tests.support.local import TINY, LocalSite, run_job
 
-JOB = TINY.model_copy(update={"rounds": 2, "fine_tuning": FineTuning(frozen_stages=3)})
+JOB = TINY.model_copy(update={"rounds": 2, "fine_tuning": FineTuning(frozen_stages=2)})
 
 
 def _tamper(site, change):

@@ -33,7 +33,7 @@ def data(tmp_path_factory):
 def network(bundle):
     import safetensors.numpy
 
-    network = DensityNetwork("resnet18")
+    network = DensityNetwork(TINY.architecture, TINY.stages)
     network.load(safetensors.numpy.load_file(bundle / "weights.safetensors"))
     return network
 
@@ -80,11 +80,11 @@ HARDWARE = [
 def test_fine_tuning_lowers_the_error_and_changes_only_what_is_trainable(hardware, network, data):
     inputs, grades, _ = data
     before, error = network.weights(), np.mean((_scores(network, inputs) - grades) ** 2)
-    plan = FineTuning(epochs=4, batch_size=8, learning_rate=1e-5, frozen_stages=3, augmentation=0)
+    plan = FineTuning(epochs=4, batch_size=8, learning_rate=1e-5, frozen_stages=2, augmentation=0)
     fine_tune(network, inputs, grades, plan, 0, hardware)
     changed = {name for name, each in network.weights().items() if (each != before[name]).any()}
-    assert changed == network.trainable(3).keys()
-    assert all(name.startswith(("backbone.layer4.", "head.")) for name in changed)
+    assert changed == network.trainable(2).keys()
+    assert all(name.startswith(("backbone.layer3.", "head.")) for name in changed)
     assert np.mean((_scores(network, inputs) - grades) ** 2) < 0.9 * error
 
 
@@ -112,7 +112,7 @@ def test_augmentation_changes_each_image_and_keeps_air_apart_from_tissue(data):
     changed = augment(images, 1, torch.Generator().manual_seed(0))
     assert (changed != images).flatten(1).any(1).all()
     assert changed[changed > 0].min() >= 1 / 255
-    assert (changed > 0).float().mean() == pytest.approx((images > 0).float().mean(), abs=0.12)
+    assert abs((changed > 0).float().mean() - (images > 0).float().mean()) < 0.12
 
 
 def test_rows_come_back_from_a_file_without_a_name(data, tmp_path):

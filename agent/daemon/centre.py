@@ -24,9 +24,9 @@ def serve_centre(centre: Centre) -> None:
         centre.jobs.fail_interrupted()
         link = Link(centre.sites)
         gateway = create_gateway(centre.sites, centre.authority, link)
-        certificate, key = centre.authority.issue_server_certificate(name)
+        tls = centre.authority.issue_server_certificate(name)
         runner = Runner(centre.jobs, link, centre.pretrained, centre.authority, centre.jobs_folder)
-        with serving(gateway, host, port, certificate, key, "address in coordinator.toml"):
+        with serving(gateway, host, port, tls, "address in coordinator.toml"):
             workers.repeat(link.refresh, 0.5)
             workers.repeat(lambda: centre.sites.mark_seen(link.online()), 2)
             workers.repeat(runner.run_next, 0.2)

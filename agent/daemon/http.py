@@ -19,9 +19,10 @@ _FINISH_SECONDS = 3
 
 @contextmanager
 def serving(
-    app: ASGIApp, host: str, port: int, certificate: Path | None, key: Path | None, setting: str
+    app: ASGIApp, host: str, port: int, tls: tuple[Path, Path] | None, setting: str
 ) -> Iterator[None]:
     """The port is open on entry. ``setting`` names where to change it, for the error."""
+    certificate, key = tls or (None, None)
     config = uvicorn.Config(
         app,
         ssl_certfile=certificate,

@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
+from pathlib import Path
 
 from agent.daemon.http import serving
 from agent.daemon.lifecycle import Workers, report, until_signalled
@@ -15,6 +16,7 @@ from agent.workflows.ingest import ingest_spooled
 from agent.workflows.kinds import ASSESS, VALIDATE
 from agent.workflows.models import welcome_model
 from agent.workflows.results import assess_stored
+from birads.errors import InputError
 from dicom_bridge.decoders import Decoders
 from dicom_bridge.receiver import Door, listening
 from store import lock
@@ -36,10 +38,9 @@ def serve_site(site: Site) -> None:
         trainer = stack.enter_context(TrainerSupervisor(site))
         workers = stack.enter_context(Workers())
         stack.enter_context(listening(door, site.spool, site.scratch))
-        tls = [each and site.home / each for each in (http.tls_certificate, http.tls_key)]
         app = create_app(site, decoders)
         stack.enter_context(
-            serving(app, http.host, http.port, tls[0], tls[1], "http.port in densa.toml")
+            serving(app, http.host, http.port, _tls(site), "http.port in densa.toml")
         )
         handlers: dict[str, Callable[[str], None]] = {
             INGEST: partial(ingest_spooled, site, decoders),
@@ -53,6 +54,15 @@ def serve_site(site: Site) -> None:
             "Serving DICOM as %s@%s:%d, and %s.", door.ae_title, door.host, door.port, http.url
         )
         wait()
+
+
+def _tls(site: Site) -> tuple[Path, Path] | None:
+    certificate, key = site.settings.http.tls_certificate, site.settings.http.tls_key
+    if certificate and key:
+        return site.home / certificate, site.home / key
+    if certificate or key:
+        raise InputError("Only one of http.tls_certificate and http.tls_key is set.", "Set both.")
+    return None
 
 
 def _door(site: Site) -> Door:

@@ -31,16 +31,18 @@ def draw_breast(share: float, oblique: bool, random: np.random.Generator) -> Pix
     inside = radius < 1
     thickness = np.sqrt(np.clip((1 - radius) * 6, 0, 1))
 
-    tissue = _noise(9, random) + 0.6 * _noise(3, random) - 2.5 * radius**2
+    tissue = _noise(24, random) + 0.6 * _noise(8, random) - 2.5 * radius**2
     own_share = np.clip(share + random.normal(0, 0.04), 0.01, 0.95)
     glands = np.clip((tissue - np.quantile(tissue[inside], 1 - own_share)) * 2 + 0.5, 0, 1)
-    picture = thickness * (0.3 + 0.03 * _noise(1.5, random) + 0.45 * glands)
+    picture = thickness * (0.3 + 0.03 * _noise(4, random) + 0.45 * glands)
     if oblique:
         muscle = out < 0.25 * -down
         picture = np.where(muscle & inside, np.maximum(picture, 0.7 * thickness), picture)
     return np.asarray(np.clip(picture, 0, 1), np.float32)
 
 
-def _noise(scale: float, random: np.random.Generator) -> Pixels:
-    smooth = cv2.GaussianBlur(random.standard_normal((ROWS, COLUMNS), np.float32), (0, 0), scale)
+def _noise(scale: int, random: np.random.Generator) -> Pixels:
+    """Smooth noise with a deviation of 1, whose blobs are about ``scale`` pixels wide."""
+    coarse = random.standard_normal((ROWS // scale, COLUMNS // scale), np.float32)
+    smooth = cv2.resize(coarse, (COLUMNS, ROWS), interpolation=cv2.INTER_CUBIC)
     return np.asarray(smooth / smooth.std(), np.float32)

@@ -37,9 +37,9 @@ class PhantomSite:
 
 
 SITES = (
-    PhantomSite("north", 80, (0.2, 0.35, 0.3, 0.15), Scanner("crisp", 1.0, 0.3, 0.01, "linear")),
-    PhantomSite("east", 40, (0.35, 0.45, 0.15, 0.05), Scanner("grainy", 0.7, 0.3, 0.04, "sigmoid")),
-    PhantomSite("south", 60, (0.1, 0.2, 0.4, 0.3), Scanner("soft", 1.4, 1.2, 0.005, "inverse")),
+    PhantomSite("north", 60, (0.2, 0.35, 0.3, 0.15), Scanner("crisp", 1.0, 0.3, 0.01, "linear")),
+    PhantomSite("east", 30, (0.35, 0.45, 0.15, 0.05), Scanner("grainy", 0.7, 0.3, 0.04, "sigmoid")),
+    PhantomSite("south", 45, (0.1, 0.2, 0.4, 0.3), Scanner("soft", 1.4, 1.2, 0.005, "inverse")),
 )
 
 

@@ -56,15 +56,17 @@ class Http(Value):
     max_upload_mb: int = Field(1024, ge=1)
 
     @property
+    def has_tls(self) -> bool:
+        return bool(self.tls_certificate and self.tls_key)
+
+    @property
     def url(self) -> str:
         host = f"[{self.host}]" if ":" in self.host else self.host
-        return f"{'https' if self.tls_key else 'http'}://{host}:{self.port}"
+        return f"{'https' if self.has_tls else 'http'}://{host}:{self.port}"
 
     @model_validator(mode="after")
     def _encrypted(self) -> Self:
-        if bool(self.tls_certificate) != bool(self.tls_key):
-            raise ValueError("set http.tls_certificate and http.tls_key together")
-        if not self.tls_key and not is_loopback(self.host):
+        if not self.has_tls and not is_loopback(self.host):
             raise ValueError(
                 "a host other than loopback needs http.tls_certificate and http.tls_key"
             )

@@ -14,8 +14,11 @@ import pytest
 
 from agent import processes
 from agent.home.site import Site
+from agent.workflows.models import promote_model
 from dicom_bridge.peer import Peer
 from dicom_bridge.sender import send_files
+from enrollment.scopes import Scope
+from inference.bundle import Bundle
 
 DENSA = str(Path(sys.executable).with_name("densa"))
 
@@ -102,7 +105,7 @@ class RunningSite(Daemon):
         }
         values |= {name.replace("__", "."): value for name, value in settings.items()}
         self.site = Site.create(home, values, split_key="tests")
-        self.token = densa("token", "create", "all", "--home", home).stdout.strip()
+        self.token = self.site.tokens.create("all", list(Scope))
         self.http = httpx.Client(
             base_url=f"http://127.0.0.1:{self.port}",
             headers={"Authorization": f"Bearer {self.token}"},
@@ -121,9 +124,8 @@ class RunningSite(Daemon):
         return eventually(settled)
 
     def serve_model(self, bundle):
-        model = densa_json("model", "import", bundle, "--unsigned", "--home", self.home)["id"]
-        densa("model", "promote", model, "--force", "a test", "--home", self.home)
-        return model
+        model = self.site.models.add(Bundle.read(bundle), None, unsigned=True)
+        promote_model(self.site, model, "a test")
 
 
 class RunningCoordinator(Daemon):

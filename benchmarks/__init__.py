@@ -1,0 +1,1 @@
+"""Measurements of the installed product. Run one with `python -m benchmarks.NAME`."""
