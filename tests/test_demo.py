@@ -76,7 +76,7 @@ def test_the_demo_trains_a_model_on_phantoms_and_ends(start, tmp_path):
     assert "too small for policy.min_cohort" in printed
     assert "Round 2 of 2 (FedAvg)" in printed
 
-    rows = re.findall(r"^(north|east|south) +(\d+) +(\S+) +(\S+) +(\d+) +([\d,]+)$", printed, re.M)
+    rows = re.findall(r"^(north|west|south) +(\d+) +(\S+) +(\S+) +(\d+) +([\d,]+)$", printed, re.M)
     assert len(rows) == 3
     for name, patients, _, kappa, tested, sent in rows:
         home = ("--home", tmp_path / "out/sites" / name)

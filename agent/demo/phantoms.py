@@ -38,8 +38,8 @@ class PhantomSite:
 
 SITES = (
     PhantomSite("north", 60, (0.2, 0.35, 0.3, 0.15), Scanner("crisp", 1.0, 0.3, 0.01, "linear")),
-    PhantomSite("east", 30, (0.35, 0.45, 0.15, 0.05), Scanner("grainy", 0.7, 0.3, 0.04, "sigmoid")),
-    PhantomSite("south", 45, (0.1, 0.2, 0.4, 0.3), Scanner("soft", 1.4, 1.2, 0.005, "inverse")),
+    PhantomSite("west", 45, (0.35, 0.45, 0.15, 0.05), Scanner("grainy", 0.7, 0.3, 0.04, "sigmoid")),
+    PhantomSite("south", 55, (0.1, 0.2, 0.4, 0.3), Scanner("soft", 1.4, 1.2, 0.005, "inverse")),
 )
 
 
@@ -47,8 +47,8 @@ def write_site(site: PhantomSite, folder: Path) -> None:
     """Write each patient's four views and labels.csv. The same site always gives the same files."""
     random = np.random.default_rng(list(site.name.encode()))
     lines = ["accession_number,density"]
-    for number in range(site.patients):
-        accession = f"{site.name.upper()}{number:04d}"
+    for number in range(1001, 1001 + site.patients):
+        accession = f"{site.name.upper()}{number}"
         density = Density.of_grade(random.choice(4, p=site.mix))
         (folder / accession).mkdir(parents=True)
         for image in phantom_study(accession, density, site.scanner, random):
