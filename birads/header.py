@@ -9,6 +9,16 @@ Side = Literal["L", "R"]
 PHANTOM_MANUFACTURER = "Densa phantom"
 """Marks the demo's synthetic images, and through them any model that trains on one."""
 
+RESULT_MANUFACTURER = "Densa"
+"""Marks the objects that Densa sends to PACS, so that it knows them when they come back."""
+
+
+class Identity(Value):
+    """What a result must repeat for PACS to file it: DICOM attributes by their keywords."""
+
+    character_set: tuple[str, ...]
+    attributes: dict[str, str]
+
 
 class Patient(Value):
     """Who an image is of. The store keeps only a keyed pseudonym of this."""
@@ -36,6 +46,11 @@ class Acquisition(Value):
     quality_control: bool = False
     synthetic_2d: bool = False
     lossy: bool = False
+    signed: bool = False
+    detector: Literal["digital", "plate", "film"] = "digital"
+    of_breast: bool = False
+    specimen: bool = False
+    private_tomosynthesis: bool = False
 
 
 class Header(Value):

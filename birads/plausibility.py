@@ -1,21 +1,77 @@
-"""Whether pixels can be a mammogram at all, whatever their header says."""
+"""Whether pixels can be a mammogram at all, whatever their header says.
+
+In brackets is the most extreme value among 1,453 real mammograms.
+"""
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
 
 from birads.breast import Picture, breast_mask
 from birads.reasons import Reason
 
 MIN_SIDE = 128
+
+_LENGTH = 256
 _BREAST_SHARE = (0.02, 0.97)
 # Air surrounds a breast on three sides. Around a negative or a flat field the rim is bright.
 _MAX_RIM_COVERED = 0.8
+_MAX_BOX_FILLED = 0.94  # [0.92] more is a rectangle
+_MIN_HULL_FILLED = 0.55  # [0.63] less is a scatter
+_MAX_GAP, _MIN_WALL = 0.05, 0.7  # a shape that is off the edge and round there has no chest wall
+_MAX_TAPER = 0.9  # [0.86, and two that fail] of its height at the chest wall is left at the nipple
+_MAX_CLUTTER = 0.15  # [0.03] of the picture is bright outside the breast
+_MIN_STRUCTURE = 0.0024  # [0.0029] of the breast's brightness; less is flat
+_MAX_GRAIN = 4  # [2.6] times the structure; more is noise
+_MAX_EVENNESS = 0.95  # [0.88] median over mean of the structure; more is a regular pattern
+
+_Mask = NDArray[np.uint8]
+_Grey = NDArray[np.float32]
 
 
 def implausibility(picture: Picture) -> Reason | None:
     """Return why this cannot be a mammogram, or None if it can."""
     if min(picture.shape) < MIN_SIDE:
         return Reason.TOO_SMALL
-    mask = breast_mask(picture)
-    if not _BREAST_SHARE[0] <= mask.mean() <= _BREAST_SHARE[1]:
+    size = [max(round(side * _LENGTH / max(picture.shape)), 1) for side in picture.shape[::-1]]
+    whole = breast_mask(picture).astype(np.uint8)
+    mask = np.asarray(cv2.resize(whole, size, interpolation=cv2.INTER_NEAREST_EXACT), np.uint8)
+    grey = cv2.resize(picture, size, interpolation=cv2.INTER_AREA).astype(np.float32)
+    grey -= np.percentile(grey, 3)
+    if not _lies_in_air(mask, grey) or not _has_a_breasts_outline(mask):
         return Reason.NO_BREAST
+    return None if _has_tissue(mask, grey) else Reason.NO_TISSUE
+
+
+def _lies_in_air(mask: _Mask, grey: _Grey) -> bool:
+    if not _BREAST_SHARE[0] <= mask.mean() <= _BREAST_SHARE[1]:
+        return False
     corners = mask[[0, 0, -1, -1], [0, -1, 0, -1]]
     rim = (mask[0].mean() + mask[-1].mean() + mask[:, 0].mean() + mask[:, -1].mean()) / 4
-    return Reason.NO_BREAST if corners.all() or rim > _MAX_RIM_COVERED else None
+    air = cv2.dilate(mask, np.ones((9, 9), np.uint8)) == 0
+    clutter = (air & (grey > 0.3 * grey[mask > 0].mean())).mean()
+    return bool(not corners.all() and rim <= _MAX_RIM_COVERED and clutter <= _MAX_CLUTTER)
+
+
+def _has_a_breasts_outline(mask: _Mask) -> bool:
+    left, top, width, height = cv2.boundingRect(mask)
+    box = mask[top : top + height, left : left + width]
+    hull = cv2.contourArea(cv2.convexHull(cv2.findNonZero(mask)))
+    gap = min(left, mask.shape[1] - left - width) / mask.shape[1]
+    heights, edge = box.sum(axis=0), max(width // 12, 1)
+    wall = max(heights[:edge].max(), heights[-edge:].max()) / height
+    tip, base = sorted((heights[: 3 * edge].sum(), heights[-3 * edge :].sum()))
+    has_wall = (gap <= _MAX_GAP or wall >= _MIN_WALL) and tip <= _MAX_TAPER * base
+    return bool(has_wall and box.mean() <= _MAX_BOX_FILLED and box.sum() >= _MIN_HULL_FILLED * hull)
+
+
+def _has_tissue(mask: _Mask, grey: _Grey) -> bool:
+    """Tissue has structure at every scale, and unevenly. Noise and patterns have it at one."""
+    core = cv2.erode(mask, np.ones((13, 13), np.uint8), borderValue=(0,)) > 0
+    if not core.any():
+        return False
+    fine, medium, coarse = (cv2.GaussianBlur(grey, (0, 0), sigma) for sigma in (1, 2, 4))
+    grain, structure = abs(grey - fine)[core].mean(), abs(medium - coarse)[core]
+    typical, mean = np.median(structure), structure.mean()
+    is_structured = typical > _MIN_STRUCTURE * grey[core].mean()
+    return bool(is_structured and grain < _MAX_GRAIN * mean and typical < _MAX_EVENNESS * mean)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from birads.header import Header
+from birads.header import Header, Identity
 from birads.reasons import Reason
 
 if TYPE_CHECKING:
@@ -16,6 +16,7 @@ class Reading:
 
     Without a reason, the header and the picture are both there. ``voi`` names the
     transform that rendered the picture: table, linear, linear_exact, sigmoid or none.
+    ``identity`` and ``syntax`` come only with a reading that is fresh from its file.
     """
 
     header: Header | None = None
@@ -23,3 +24,5 @@ class Reading:
     reason: Reason | None = None
     voi: str | None = None
     render_version: int | None = None
+    identity: Identity | None = None
+    syntax: str | None = None

@@ -56,11 +56,29 @@ class Reason(StrEnum):
         "This is a raw image (for processing). Send the image for presentation.",
     )
     TOMOSYNTHESIS = "tomosynthesis", "Tomosynthesis is not assessed. Send the 2D views."
-    SYNTHETIC_2D = "synthetic_2d", "A 2D image synthesised from tomosynthesis is not assessed."
+    SYNTHETIC_2D = (
+        "synthetic_2d",
+        "A 2D image synthesised from tomosynthesis is not assessed, unless the site admits those.",
+    )
+    TRUE_2D_PREFERRED = (
+        "true_2d_preferred",
+        "The study has a true 2D image of this view, which is used in place of the synthetic one.",
+    )
+    COMPUTED_RADIOGRAPHY = (
+        "computed_radiography",
+        "An image from a storage plate is not assessed, unless the site admits those.",
+    )
+    FILM = "film", "Scanned film is not assessed, unless the site admits it."
+    UNKNOWN_IMAGE_TYPE = (
+        "unknown_image_type",
+        "The third value of Image Type is not one that is known to mean a plain 2D view.",
+    )
+    OWN_RESULT = "own_result", "This is a result that Densa wrote."
     CONTRAST = "contrast", "Contrast-enhanced images are not assessed."
     BIOPSY = "biopsy", "Biopsy and stereotactic images are not assessed."
     SPECIMEN = "specimen", "Specimen images are not assessed."
     QUALITY_CONTROL = "quality_control", "Quality-control exposures are not assessed."
+    TEST_PATIENT = "test_patient", "The patient ID is one that the site uses for test exposures."
     MALE_PATIENT = "male_patient", "Density is not assessed for male patients."
     SPOT_OR_MAGNIFIED = (
         "spot_or_magnified",
@@ -75,3 +93,4 @@ class Reason(StrEnum):
     )
     TOO_SMALL = "too_small", "The image has too few pixels to be a mammogram."
     NO_BREAST = "no_breast", "The pixels do not show a breast against a dark background."
+    NO_TISSUE = "no_tissue", "The pixels show a pattern, text or noise, and not breast tissue."

@@ -11,6 +11,7 @@ from birads.reasons import Reason
 from birads.value import Value
 
 Probabilities = dict[Density, float]
+ImageWarning = Literal["no_window", "lossy_compression", "signed_pixels"]
 
 
 class ImageResult(Value):
@@ -22,7 +23,7 @@ class ImageResult(Value):
     used: bool = False
     reason: Reason | None = None
     detail: str | None = Field(None, description="The reason as a sentence.")
-    warnings: tuple[Literal["no_window", "lossy_compression"], ...] = ()
+    warnings: tuple[ImageWarning, ...] = ()
     probabilities: Probabilities | None = None
 
 

@@ -5,40 +5,53 @@ import os
 import subprocess
 import sys
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import replace
 from multiprocessing import Pipe
 from pathlib import Path
 from queue import LifoQueue
 from typing import Self
 
-import numpy as np
-
 from birads.errors import DensaError
-from birads.header import Header
 from birads.reading import Reading
 from birads.reasons import Reason
+from birads.screening import STANDARD, Screening
+from dicom_bridge.decoder_messages import Request, receive, receive_reading
 
 TIME_LIMIT_SECONDS = 60.0
 _START_SECONDS = 120.0
+_BACKGROUND_NICENESS = 15
 
 
 class Decoders:
-    """A pool that is safe to share between threads. Its processes start when first needed."""
+    """A pool that is safe to share between threads. Its processes start when first needed.
 
-    def __init__(self, processes: int | None = None, seconds: float = TIME_LIMIT_SECONDS) -> None:
-        size = processes or min(os.cpu_count() or 1, 4)
-        self._all = [_Decoder(seconds) for _ in range(size)]
+    ``screening`` is asked for each file, so a change of the settings holds at once. A pool for
+    the ``background`` runs at low priority.
+    """
+
+    def __init__(
+        self,
+        processes: int | None = None,
+        seconds: float = TIME_LIMIT_SECONDS,
+        screening: Callable[[], Screening] = lambda: STANDARD,
+        background: bool = False,
+    ) -> None:
+        size = processes or min(max(os.cpu_count() or 1, 2), 4)
+        self._screening = screening
+        self._all = [_Decoder(seconds, _BACKGROUND_NICENESS * background) for _ in range(size)]
         self._idle: LifoQueue[_Decoder] = LifoQueue()
         for decoder in self._all:
             self._idle.put(decoder)
 
     def read(self, path: Path, always_render: bool = False) -> Reading:
-        decoder = self._idle.get()
-        try:
-            return decoder.read(path, always_render)
-        finally:
-            self._idle.put(decoder)
+        request = Request(
+            path=str(path.absolute()), always_render=always_render, screening=self._screening()
+        )
+        with self._borrowed() as decoder:
+            return decoder.read(request)
 
     def read_all(self, paths: Iterable[Path], always_render: bool = False) -> Iterator[Reading]:
         """Read in parallel and answer in order, holding only a few pictures at a time."""
@@ -51,6 +64,11 @@ class Decoders:
             while ahead:
                 yield ahead.popleft().result()
 
+    def decodes(self, syntax: str) -> bool:
+        """Whether a transfer syntax passes its self-test."""
+        with self._borrowed() as decoder:
+            return decoder.passes(syntax)
+
     def __enter__(self) -> Self:
         return self
 
@@ -58,62 +76,73 @@ class Decoders:
         for decoder in self._all:
             decoder.close()
 
+    @contextmanager
+    def _borrowed(self) -> Iterator["_Decoder"]:
+        decoder = self._idle.get()
+        try:
+            yield decoder
+        finally:
+            self._idle.put(decoder)
+
 
 class _Decoder:
-    def __init__(self, seconds: float) -> None:
+    def __init__(self, seconds: float, niceness: int) -> None:
         self._seconds = seconds
+        self._niceness = niceness
         self._process: subprocess.Popen[bytes] | None = None
         self._closed = False
 
-    def read(self, path: Path, always_render: bool) -> Reading:
+    def read(self, request: Request) -> Reading:
         """Blame an image only for what happens twice: a process may be killed from outside."""
-        reading = self._attempt(path, always_render)
-        if reading.reason is Reason.DECODER_FAILED:
-            reading = self._attempt(path, always_render)
-        return reading
+        reading = self._attempt(request)
+        return self._attempt(request) if reading.reason is Reason.DECODER_FAILED else reading
+
+    def passes(self, syntax: str) -> bool:
+        try:
+            self._send(Request(self_test=syntax))
+            return any(receive(self._pipe, self._seconds))
+        except (EOFError, OSError):
+            self._stop()
+            return False
 
     def close(self) -> None:
         self._closed = True
         self._stop()
 
-    def _attempt(self, path: Path, always_render: bool) -> Reading:
-        if self._process is None:
-            self._start()
-        header = None
+    def _attempt(self, request: Request) -> Reading:
+        opened = Reading()
         try:
-            request = {"path": str(path.absolute()), "always_render": always_render}
-            self._pipe.send_bytes(json.dumps(request).encode())
-            opened = json.loads(self._receive(self._seconds))
-            if "reason" in opened:
-                return Reading(reason=Reason(opened["reason"]))
-            header = Header.model_validate(opened["header"])
-            outcome = json.loads(self._receive(self._seconds))
-            picture = None
-            if shape := outcome["shape"]:
-                picture = np.frombuffer(self._receive(self._seconds), np.uint16).reshape(shape)
+            self._send(request)
+            opened = receive_reading(self._pipe, self._seconds)
+            return receive_reading(self._pipe, self._seconds)
         except (EOFError, OSError):
             self._stop()
-            return Reading(header, reason=Reason.DECODER_FAILED)
-        reason = Reason(outcome["reason"]) if outcome["reason"] else None
-        return Reading(header, picture, reason, outcome["voi"], outcome["render_version"])
+            self._refuse_when_closed()
+            return replace(opened, reason=opened.reason or Reason.DECODER_FAILED)
+
+    def _send(self, request: Request) -> None:
+        if self._process is None:
+            self._start()
+        # The standard library's JSON also carries a file name that is not UTF-8.
+        self._pipe.send_bytes(json.dumps(request.model_dump()).encode())
 
     def _start(self) -> None:
-        if self._closed:
-            raise DensaError("Densa is stopping.", "Try again when it has started.")
-        self._pipe, theirs = Pipe()
-        with theirs:
-            # The codecs' own output is dropped, since it can quote a file's content.
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "dicom_bridge.decoder_process", str(theirs.fileno())],
-                pass_fds=[theirs.fileno()],
-                env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                start_new_session=True,
-            )
+        self._refuse_when_closed()
         try:
-            self._receive(_START_SECONDS)
+            self._pipe, theirs = Pipe()
+            with theirs:
+                module = [sys.executable, "-P", "-m", "dicom_bridge.decoder_process"]
+                # The codecs' own output is dropped, since it can quote a file's content.
+                self._process = subprocess.Popen(
+                    [*module, str(theirs.fileno()), str(self._niceness)],
+                    pass_fds=[theirs.fileno()],
+                    env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.DEVNULL,
+                    stderr=subprocess.DEVNULL,
+                    process_group=0,  # in a session of its own, Linux would ignore its niceness
+                )
+            receive(self._pipe, _START_SECONDS)
         except (EOFError, OSError):
             self._stop()
             raise DensaError(
@@ -121,10 +150,9 @@ class _Decoder:
                 "Check the host's free memory, then reinstall Densa.",
             ) from None
 
-    def _receive(self, seconds: float) -> bytes:
-        if not self._pipe.poll(seconds):
-            raise TimeoutError
-        return self._pipe.recv_bytes()
+    def _refuse_when_closed(self) -> None:
+        if self._closed:
+            raise DensaError("Densa is stopping.", "Try again when it has started.")
 
     def _stop(self) -> None:
         process, self._process = self._process, None

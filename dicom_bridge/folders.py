@@ -8,16 +8,31 @@ from birads.errors import InputError, NotFoundError
 
 
 def find_files(paths: Iterable[Path]) -> list[Path]:
-    """List each named file, and each named folder's DICOM files at any depth, once."""
+    """List each named file, each folder's DICOM files at any depth, and a DICOMDIR's, once."""
     found: dict[Path, Path] = {}
     for path in paths:
         if not path.exists():
             raise NotFoundError(f"{path} does not exist.", "Check the path.")
-        for file in _walk(path) if path.is_dir() else [path]:
+        for file in _files_of(path):
             found.setdefault(file.resolve(), file)
     if not found:
         raise InputError("No DICOM file was found.", "Name DICOM files, or a folder with some.")
     return list(found.values())
+
+
+def lacks_preamble(start: bytes) -> bool:
+    """Whether a file starts as a bare data set does, which older archives export."""
+    return start[128:132] != b"DICM" and start[:2] == b"\x08\x00" and start[3:4] == b"\x00"
+
+
+def _files_of(path: Path) -> Iterable[Path]:
+    if path.is_dir():
+        return _walk(path)
+    if _is_directory_file(path):
+        from dicom_bridge.dicomdir import listed_files  # pydicom is slow to import
+
+        return listed_files(path)
+    return [path]
 
 
 def _walk(folder: Path) -> Iterator[Path]:
@@ -29,10 +44,15 @@ def _walk(folder: Path) -> Iterator[Path]:
         yield from filter(_looks_like_dicom, (Path(root, name) for name in sorted(names)))
 
 
+def _is_directory_file(path: Path) -> bool:
+    return path.name.upper().removesuffix(";1").removesuffix(".") == "DICOMDIR"
+
+
 def _looks_like_dicom(path: Path) -> bool:
-    if not path.is_file() or path.name.upper() == "DICOMDIR" or path.name.startswith("._"):
+    if not path.is_file() or _is_directory_file(path) or path.name.startswith("._"):
         return False
     if path.suffix.lower() == ".dcm":
         return True
     with path.open("rb") as file:
-        return file.read(132)[128:] == b"DICM"
+        start = file.read(132)
+    return start[128:] == b"DICM" or lacks_preamble(start)

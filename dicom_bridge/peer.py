@@ -24,3 +24,6 @@ class Peer:
                 "with an AE title of at most 16 characters"
             )
         return cls(match["ae"], match["host"], int(match["port"]) if match["port"] else None)
+
+    def __str__(self) -> str:
+        return f"{self.ae_title}@{self.host}" + (f":{self.port}" if self.port else "")

@@ -1,53 +1,79 @@
 """Read one file: header, screening, pixels. It runs in a decoder process; see `decoders`."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pydicom
-from pydicom.dataset import Dataset
+from pydicom.tag import BaseTag, Tag
 
-from birads.header import Header
 from birads.plausibility import implausibility
 from birads.reading import Reading
 from birads.reasons import Reason
+from birads.screening import STANDARD, Screening
 from dicom_bridge import render
-from dicom_bridge.decode import decode
+from dicom_bridge.decode import is_lossy
+from dicom_bridge.film import trim_film
+from dicom_bridge.head import read_head, syntax_of
 from dicom_bridge.header import read_header
+from dicom_bridge.identity import read_identity
 from dicom_bridge.screening import screen
 
 MAX_PIXELS = 100_000_000
 
-# Larger values stay on disk until used, so an object that is set aside is never loaded whole.
-_DEFER_BYTES = 1 << 20
+# Frame groups, private blobs and pixels follow, so an object that is set aside is never loaded.
+_LAST_HEADER_TAG = Tag("SharedFunctionalGroupsSequence")
 
 
-def open_file(path: Path) -> tuple[Dataset, Header] | Reason:
+def open_file(path: Path, screening: Screening = STANDARD) -> Reading:
+    """Read and screen the header alone."""
+    next_group = 0
+
+    def is_beyond(tag: BaseTag) -> bool:
+        nonlocal next_group
+        next_group = tag.group
+        return bool(tag > _LAST_HEADER_TAG)
+
     try:
-        dataset = pydicom.dcmread(path, defer_size=_DEFER_BYTES)
-        header = read_header(dataset)
+        with path.open("rb") as file:
+            dataset = read_head(file, is_beyond)
+            header, identity = read_header(dataset, next_group), read_identity(dataset)
+            syntax = syntax_of(dataset)[:64]
     except Exception:  # pydicom raises many types on damaged input
-        return Reason.UNREADABLE
-    return (dataset, header) if header else Reason.MISSING_UID
+        return Reading(reason=Reason.UNREADABLE)
+    if header is None:
+        return Reading(reason=Reason.MISSING_UID)
+    return Reading(header, reason=screen(header, screening), identity=identity, syntax=syntax)
 
 
-def read_pixels(dataset: Dataset, header: Header, always_render: bool = False) -> Reading:
-    """Screen and render. An image that is set aside gets a picture only with ``always_render``."""
+def read_pixels(path: Path, opened: Reading, always_render: bool = False) -> Reading:
+    """Render. An image that is set aside gets a picture only with ``always_render``."""
+    header, reason = opened.header, opened.reason
+    if header is None or (reason and not always_render):
+        return opened
     acquisition = header.acquisition
-    reason = screen(acquisition)
-    if reason and not always_render:
-        return Reading(header, reason=reason)
-    if acquisition.rows * acquisition.columns * acquisition.frames > MAX_PIXELS:
-        return Reading(header, reason=reason or Reason.TOO_LARGE)
+    if acquisition.rows * acquisition.columns * max(acquisition.frames, 1) > MAX_PIXELS:
+        return replace(opened, reason=reason or Reason.TOO_LARGE)
     try:
-        picture, voi = render.render(dataset, decode(dataset))
+        dataset = pydicom.dcmread(path, force=True)
+        picture, voi = render.render(dataset)
+        if acquisition.detector == "film" and not reason:
+            picture = trim_film(picture)
+        if is_lossy(dataset):
+            lossy = acquisition.model_copy(update={"lossy": True})
+            header = header.model_copy(update={"acquisition": lossy})
     except MemoryError:
-        return Reading(header, reason=reason or Reason.DECODER_FAILED)
+        return replace(opened, reason=reason or Reason.DECODER_FAILED)
     except Exception:  # and so do the codecs
-        return Reading(header, reason=reason or Reason.UNDECODABLE)
-    return Reading(header, picture, reason or implausibility(picture), voi, render.VERSION)
+        return replace(opened, reason=reason or Reason.UNDECODABLE)
+    return replace(
+        opened,
+        header=header,
+        picture=picture,
+        reason=reason or implausibility(picture),
+        voi=voi,
+        render_version=render.VERSION,
+    )
 
 
-def read_file(path: Path, always_render: bool = False) -> Reading:
-    opened = open_file(path)
-    if isinstance(opened, Reason):
-        return Reading(reason=opened)
-    return read_pixels(*opened, always_render)
+def read_file(path: Path, always_render: bool = False, screening: Screening = STANDARD) -> Reading:
+    return read_pixels(path, open_file(path, screening), always_render)

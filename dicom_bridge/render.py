@@ -3,6 +3,8 @@
 The whole pipeline is worked out once for each possible stored value, and applied as one table.
 """
 
+from typing import Any
+
 import cv2
 import numpy as np
 from numpy.typing import NDArray
@@ -10,29 +12,51 @@ from pydicom.dataset import Dataset
 
 from birads.breast import Picture
 from dicom_bridge.attributes import items, number, numbers, term, texts
+from dicom_bridge.decode import decode
 
-VERSION = 1
+VERSION = 2
 """Stored with each picture. Raise it when the same file would give another picture."""
 
 MAX_LENGTH = 1024
+_NEARLY_BLACK = 0.02
 
 Floats = NDArray[np.float64]
 
 
-def render(dataset: Dataset, stored: NDArray[np.uint16]) -> tuple[Picture, str]:
+def render(dataset: Dataset) -> tuple[Picture, str]:
     """Return the picture, at most MAX_LENGTH pixels long, and the name of the VOI applied."""
     photometric = term(dataset, "PhotometricInterpretation")
     if photometric not in ("MONOCHROME1", "MONOCHROME2"):
         raise ValueError("not a grey image")
     values = _stored_values(dataset)
     padding = _padding(dataset, values)
-    levels = _modality(dataset, values)
-    shown, voi = _voi(dataset, levels) or (_full_range(levels, stored, padding), "none")
+    levels = _modality(_frame_attributes(dataset, "PixelValueTransformationSequence"), values)
+    windowed = _voi(_frame_attributes(dataset, "FrameVOILUTSequence"), levels)
+    black = int(photometric == "MONOCHROME1")
+    # A reduced decoding averages stored values. That would blur bright padding into the picture,
+    # and move the extremes that a picture without a VOI is scaled by.
+    can_average = (
+        windowed is not None
+        and values.min() == 0
+        and bool((abs(windowed[0][padding] - black) < _NEARLY_BLACK).all())
+    )
+    stored = decode(dataset, _halvings(dataset.Rows, dataset.Columns) if can_average else 0)
+    shown, voi = windowed or (_full_range(levels, stored, padding), "none")
     # Presentation LUT Shape INVERSE states the same inversion again, so it is not applied.
-    if photometric == "MONOCHROME1":
-        shown = 1 - shown
+    shown = abs(shown - black)
     shown[padding] = 0
-    return _shrink(np.rint(shown * 65535).astype(np.uint16)[stored]), voi
+    # Repeated over all 16 bits, the table also masks the unused high ones.
+    table = np.resize(np.rint(shown * 65535).astype(np.uint16), 1 << 16)
+    return _upright(dataset, _shrink(np.asarray(cv2.LUT(stored, table), np.uint16))), voi
+
+
+def _frame_attributes(dataset: Dataset, macro: str) -> Dataset:
+    """A synthetic view in the tomosynthesis class keeps its transforms in functional groups."""
+    for keyword in ("PerFrameFunctionalGroupsSequence", "SharedFunctionalGroupsSequence"):
+        for group in items(dataset, keyword)[:1]:
+            for attributes in items(group, macro):
+                return attributes
+    return dataset
 
 
 def _stored_values(dataset: Dataset) -> Floats:
@@ -112,7 +136,7 @@ def _signed(value: float) -> float:
 def _full_range(levels: Floats, stored: NDArray[np.uint16], padding: NDArray[np.bool_]) -> Floats:
     """With no usable VOI, spread the values that occur between black and white."""
     occurs = np.zeros(len(levels), np.bool_)
-    occurs[stored] = True
+    occurs[stored & (len(levels) - 1)] = True
     present = levels[occurs & ~padding]
     if not present.size:
         return np.zeros_like(levels)
@@ -120,9 +144,31 @@ def _full_range(levels: Floats, stored: NDArray[np.uint16], padding: NDArray[np.
     return spread
 
 
+def _halvings(*shape: int) -> int:
+    """How often an image can be halved and still be MAX_LENGTH long."""
+    return max((max(shape) // MAX_LENGTH).bit_length() - 1, 0)
+
+
 def _shrink(picture: Picture) -> Picture:
     scale = MAX_LENGTH / max(picture.shape)
     if scale >= 1:
         return picture
     height, width = (max(round(side * scale), 1) for side in picture.shape)
-    return np.asarray(cv2.resize(picture, (width, height), interpolation=cv2.INTER_AREA), np.uint16)
+    for _ in range(_halvings(*picture.shape) if min(height, width) > 1 else 0):
+        picture = _resize(picture, None, fx=0.5, fy=0.5)  # OpenCV halves five times as fast
+    return _resize(picture, (width, height))
+
+
+def _resize(picture: Picture, size: tuple[int, int] | None, **factors: Any) -> Picture:
+    return np.asarray(cv2.resize(picture, size, interpolation=cv2.INTER_AREA, **factors), np.uint16)
+
+
+def _upright(dataset: Dataset, picture: Picture) -> Picture:
+    """Stand the chest wall at a side and the head at the top, as a hanging protocol does."""
+    directions = [each[:1].upper() for each in texts(dataset, "PatientOrientation")]
+    if len(directions) != 2:
+        return picture
+    rightward, downward = directions
+    if downward in ("A", "P"):
+        picture, downward = picture.T, rightward
+    return np.ascontiguousarray(picture[::-1] if downward == "H" else picture)

@@ -1,56 +1,90 @@
 """Which images count: standard 2D screening views for presentation, judged by the header."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
 
 from pydicom import uid
 
-from birads.header import Acquisition
+from birads.header import RESULT_MANUFACTURER, Acquisition, Header
 from birads.reasons import Reason
+from birads.screening import STANDARD, Screening
 
 _FOR_PRESENTATION = uid.DigitalMammographyXRayImageStorageForPresentation
 _FOR_PROCESSING = uid.DigitalMammographyXRayImageStorageForProcessing
-_TOMOSYNTHESIS = {
-    uid.BreastTomosynthesisImageStorage,
+_VOLUME = uid.BreastTomosynthesisImageStorage
+_PROJECTIONS = {
     uid.BreastProjectionXRayImageStorageForPresentation,
     uid.BreastProjectionXRayImageStorageForProcessing,
+}
+_CLASS_OF_DETECTOR = {
+    "plate": uid.ComputedRadiographyImageStorage,
+    "film": uid.SecondaryCaptureImageStorage,
 }
 _CONTRAST = (
     "PRE_CONTRAST",
     "POST_CONTRAST",
     "SUBTRACTION",
     "ADDITION",
+    "RECOMBINED",
     "LOW_ENERGY",
     "HIGH_ENERGY",
 )
 _BIOPSY = ("STEREO", "PREFIRE", "POSTFIRE", "POSTBIOPSY", "POSTMARKER", "TOMO_SCOUT")
+# PS3.3 C.8.11.7.1.4 leaves value 3 empty for a plain view. Some consoles write one of the others.
+PLAIN_IMAGE_TYPES = ("", "POST_PROCESSED", "RENORMALIZED", "LEFT", "RIGHT", "OTHER")
+
+
+def screen(header: Header, site: Screening = STANDARD) -> Reason | None:
+    """Return why an image is set aside, or None if it counts."""
+    return next((reason for reason, holds in _rules(header, site) if holds), None)
+
+
+def usable_classes(site: Screening) -> list[uid.UID]:
+    """The SOP classes in which an image that counts can come."""
+    optional = (
+        (_VOLUME, site.synthetic_2d),
+        (_CLASS_OF_DETECTOR["plate"], site.computed_radiography),
+        (_CLASS_OF_DETECTOR["film"], site.film),
+    )
+    return [_FOR_PRESENTATION, *(sop_class for sop_class, admitted in optional if admitted)]
+
+
+def _rules(header: Header, site: Screening) -> Iterator[tuple[Reason, bool]]:
+    """The more telling reasons come first. Those that a setting overrules come last, so that
+    changing the setting does admit the image."""
+    image, patient = header.acquisition, header.patient.id.upper()
+    sop_class, modifiers = image.sop_class_uid, set(image.view_modifiers)
+    is_mammogram = sop_class in (_FOR_PRESENTATION, _FOR_PROCESSING, _VOLUME) or (
+        image.of_breast and sop_class == _CLASS_OF_DETECTOR.get(image.detector)
+    )
+    yield Reason.OWN_RESULT, header.manufacturer == RESULT_MANUFACTURER and not is_mammogram
+    yield Reason.QUALITY_CONTROL, image.quality_control or image.view == "FLATFIELD"
+    yield Reason.TOMOSYNTHESIS, sop_class in _PROJECTIONS or image.private_tomosynthesis
+    yield Reason.NOT_A_MAMMOGRAM, not is_mammogram
+    yield Reason.BIOPSY, _typed(image, _BIOPSY)
+    is_slice = sop_class == _VOLUME or _typed(image, ("TOMO",))
+    yield Reason.TOMOSYNTHESIS, image.frames > 1 or (is_slice and not image.synthetic_2d)
+    yield Reason.FOR_PROCESSING, sop_class == _FOR_PROCESSING or image.intent == "FOR PROCESSING"
+    yield Reason.CONTRAST, _typed(image, _CONTRAST)
+    yield Reason.SPECIMEN, image.view == "SPECIMEN" or image.specimen
+    yield Reason.MALE_PATIENT, image.sex == "M"
+    yield Reason.SPOT_OR_MAGNIFIED, bool({"SPOT", "MAGNIFICATION"} & modifiers)
+    yield Reason.IMPLANT, image.implant and "IMPLANT_DISPLACED" not in modifiers
+    yield Reason.PARTIAL_VIEW, image.partial_view
+    yield Reason.NON_STANDARD_VIEW, image.view not in ("CC", "MLO")
+    yield Reason.NON_STANDARD_VIEW, bool(modifiers - {"IMPLANT_DISPLACED"})
+    yield Reason.UNKNOWN_LATERALITY, image.laterality is None
+    patterns = (pattern.upper() for pattern in site.test_patient_ids)
+    yield Reason.TEST_PATIENT, any(fnmatchcase(patient, pattern) for pattern in patterns)
+    yield Reason.SYNTHETIC_2D, image.synthetic_2d and not site.synthetic_2d
+    yield Reason.COMPUTED_RADIOGRAPHY, image.detector == "plate" and not site.computed_radiography
+    yield Reason.FILM, image.detector == "film" and not site.film
+    known = {*PLAIN_IMAGE_TYPES, *(each.upper() for each in site.image_types)}
+    yield (
+        Reason.UNKNOWN_IMAGE_TYPE,
+        not image.synthetic_2d and bool({*image.image_type[2:3]} - known),
+    )
 
 
 def _typed(image: Acquisition, prefixes: tuple[str, ...]) -> bool:
     return any(value.startswith(prefixes) for value in image.image_type)
-
-
-# The first rule that holds gives the reason, so the more telling rules come first.
-_RULES: tuple[tuple[Reason, Callable[[Acquisition], bool]], ...] = (
-    (Reason.QUALITY_CONTROL, lambda a: a.quality_control or a.view == "FLATFIELD"),
-    (Reason.BIOPSY, lambda a: _typed(a, _BIOPSY)),
-    (Reason.SYNTHETIC_2D, lambda a: a.synthetic_2d),
-    (Reason.TOMOSYNTHESIS, lambda a: a.sop_class_uid in _TOMOSYNTHESIS or _typed(a, ("TOMO",))),
-    (Reason.FOR_PROCESSING, lambda a: a.sop_class_uid == _FOR_PROCESSING),
-    (Reason.NOT_A_MAMMOGRAM, lambda a: a.sop_class_uid != _FOR_PRESENTATION),
-    (Reason.FOR_PROCESSING, lambda a: a.intent == "FOR PROCESSING"),
-    (Reason.TOMOSYNTHESIS, lambda a: a.frames > 1),
-    (Reason.CONTRAST, lambda a: _typed(a, _CONTRAST)),
-    (Reason.SPECIMEN, lambda a: a.view == "SPECIMEN"),
-    (Reason.MALE_PATIENT, lambda a: a.sex == "M"),
-    (Reason.SPOT_OR_MAGNIFIED, lambda a: bool({"SPOT", "MAGNIFICATION"} & {*a.view_modifiers})),
-    (Reason.IMPLANT, lambda a: a.implant and "IMPLANT_DISPLACED" not in a.view_modifiers),
-    (Reason.PARTIAL_VIEW, lambda a: a.partial_view),
-    (Reason.NON_STANDARD_VIEW, lambda a: a.view not in ("CC", "MLO")),
-    (Reason.NON_STANDARD_VIEW, lambda a: bool({*a.view_modifiers} - {"IMPLANT_DISPLACED"})),
-    (Reason.UNKNOWN_LATERALITY, lambda a: a.laterality is None),
-)
-
-
-def screen(image: Acquisition) -> Reason | None:
-    """Return why an image is set aside, or None if it counts."""
-    return next((reason for reason, holds in _RULES if holds(image)), None)

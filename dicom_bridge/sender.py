@@ -1,48 +1,73 @@
-"""Send files to a storage node by C-STORE, as a PACS would."""
+"""Send objects to a storage node by C-STORE."""
 
-import socket
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
+from pydicom import uid
+from pydicom.dataset import Dataset
 from pydicom.errors import InvalidDicomError
 from pydicom.filereader import read_file_meta_info
-from pynetdicom import AE, _config
+from pynetdicom import _config, build_context
+from pynetdicom.association import Association
 
 from birads.errors import DensaError, InputError
+from dicom_bridge.connection import PeerError, Route, associated
 from dicom_bridge.peer import Peer
 
-_TIMEOUT_SECONDS = 120
+RESULT_SYNTAXES = (uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian)
+
+_STORED_WITH_WARNING = range(0xB000, 0xC000)
+_DUPLICATE = 0x0111
+
+
+class NotStoredError(DensaError):
+    """The node has answered, and does not have the object."""
+
+
+class Sender:
+    def __init__(self, association: Association, to: Peer) -> None:
+        self._association = association
+        self._to = to
+
+    def store(self, instance: Dataset | Path) -> None:
+        """After a PeerError, nobody knows whether the node has the object."""
+        try:
+            status = self._association.send_c_store(instance).get("Status")
+        except ValueError:
+            name = _context(instance)[0] if isinstance(instance, Path) else instance.SOPClassUID
+            raise NotStoredError(
+                f"{self._to} did not accept {uid.UID(name).name}.", "Allow that class there."
+            ) from None
+        except RuntimeError:  # the association has ended
+            status = None
+        if status is None:
+            raise PeerError(f"{self._to} did not answer a C-STORE.", "Check its log.")
+        if status not in (0, _DUPLICATE) and status not in _STORED_WITH_WARNING:
+            raise NotStoredError(
+                f"{self._to} did not accept an object (status {status:04X}).", "Check its log."
+            )
+
+
+@contextmanager
+def sending(route: Route, sop_classes: Iterable[str]) -> Iterator[Sender]:
+    """Propose only what will be sent, uncompressed."""
+    contexts = [build_context(each, list(RESULT_SYNTAXES)) for each in sorted(set(sop_classes))]
+    with associated(route, contexts) as association:
+        yield Sender(association, route.to)
 
 
 def send_files(paths: Sequence[Path], ae_title: str, to: Peer) -> Generator[Path, None, None]:
-    """Send the files unchanged over one association, and yield each once it is acknowledged."""
+    """Send files unchanged, as a PACS would, and yield each once it is acknowledged."""
     _config.STORE_SEND_CHUNKED_DATASET = True
-    _config.LOG_HANDLER_LEVEL = "none"
-    entity = AE(ae_title)
-    entity.connection_timeout = entity.acse_timeout = _TIMEOUT_SECONDS
-    entity.dimse_timeout = entity.network_timeout = _TIMEOUT_SECONDS
-    for sop_class, syntax in sorted({_context(path) for path in paths}):
-        entity.add_requested_context(sop_class, syntax)
-    association = entity.associate(to.host, to.port or 104, ae_title=to.ae_title)
-    refused = f"{to.ae_title} at {to.host}:{to.port} did not accept"
-    if not association.is_established:
-        raise DensaError(f"{refused} an association.", "Check its log.")
-    try:
-        connection: Any = association.dul.socket
-        connection.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    contexts = [build_context(*each) for each in sorted({_context(path) for path in paths})]
+    with associated(Route(ae_title, to), contexts) as association:
         for path in paths:
             try:
-                status = association.send_c_store(path).get("Status")
-            except (ValueError, RuntimeError):
-                status = None
-            if status != 0:
-                raise DensaError(f"{refused} {path}.", "Check its log, and the file's syntax.")
+                Sender(association, to).store(path)
+            except DensaError as error:
+                raise DensaError(f"{path}: {error.problem}", error.remedy) from None
             yield path
-    except BaseException:
-        association.abort()
-        raise
-    association.release()
 
 
 def _context(path: Path) -> tuple[str, str]:
@@ -50,4 +75,6 @@ def _context(path: Path) -> tuple[str, str]:
         meta = read_file_meta_info(path)
         return meta.MediaStorageSOPClassUID, meta.TransferSyntaxUID
     except (InvalidDicomError, AttributeError, EOFError):
-        raise InputError(f"{path} is not a DICOM file.", "Move it out of the folder.") from None
+        raise InputError(
+            f"{path} is not a DICOM file with meta information.", "Move it out of the folder."
+        ) from None

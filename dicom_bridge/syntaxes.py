@@ -2,18 +2,25 @@
 
 from pydicom import uid
 
-# Lossless before lossy, so that a sender that offers both never degrades an image for us.
-SYNTAXES = (
+LOSSLESS = (
     uid.ExplicitVRLittleEndian,
     uid.ImplicitVRLittleEndian,
     uid.JPEGLosslessSV1,
     uid.JPEGLossless,
     uid.JPEGLSLossless,
     uid.JPEG2000Lossless,
+    uid.HTJ2KLossless,
+    uid.HTJ2KLosslessRPCL,
     uid.RLELossless,
+    uid.DeflatedExplicitVRLittleEndian,
     uid.ExplicitVRBigEndian,
+)
+LOSSY = (
     uid.JPEG2000,
+    uid.HTJ2K,
     uid.JPEGLSNearLossless,
     uid.JPEGExtended12Bit,
     uid.JPEGBaseline8Bit,
 )
+# Lossless before lossy, so that a sender that offers both never degrades an image for us.
+SYNTAXES = (*LOSSLESS, *LOSSY)

@@ -103,6 +103,10 @@ class Registry:
     def serving_id(self) -> str | None:
         return next(iter(self._promotions()), None)
 
+    def was_promoted(self, model_id: str) -> bool:
+        """Whether a model serves or has served, and was not rolled back."""
+        return model_id in self._promotions()
+
     def record_validation(self, model_id: str, report: Report) -> None:
         with self._db.transaction():
             self._db.execute(

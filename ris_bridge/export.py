@@ -1,26 +1,19 @@
 """Read an export of densities by accession number. A wrong label is worse than none."""
 
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from birads.density import Density
 from birads.errors import InputError, LimitError
+from ris_bridge.accessions import HEADINGS, accession_fault
 from ris_bridge.categories import is_assessment, is_numeral, parse_category
 from ris_bridge.table import read_columns
 
 MAX_ROWS = 2_000_000
-MAX_ACCESSION_LENGTH = 64
 DEFAULT_ENCODING = "utf-8-sig"
 
 _COLUMNS = {
-    "accession_number": (
-        "accession number",
-        "accession",
-        "accession no",
-        "accession num",
-        "acc no",
-    ),
+    "accession_number": HEADINGS,
     "density": (
         "density",
         "breast density",
@@ -31,7 +24,6 @@ _COLUMNS = {
         "tissue density",
     ),
 }
-_ROUNDED_BY_SPREADSHEET = re.compile(r"\d([.,]\d+)?E\+\d+", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -60,7 +52,7 @@ def read_export(path: Path, encoding: str = DEFAULT_ENCODING) -> Export:
         density = parse_category(cell)
         if density is None and is_assessment(cell):
             assessment_row = assessment_row or row
-        if fault := _accession_fault(accession):
+        if fault := accession_fault(accession):
             rejected.append(Rejection(row, fault))
         elif density is None:
             fault = "is not one of a, b, c and d" if cell else "is empty"
@@ -81,16 +73,3 @@ def read_export(path: Path, encoding: str = DEFAULT_ENCODING) -> Export:
         fault = "Another row gives this accession number another density."
         rejected += [Rejection(row, fault) for row in rows_of[accession]]
     return Export(labels, sorted(rejected, key=lambda rejection: rejection.row))
-
-
-def _accession_fault(accession: str) -> str | None:
-    if not accession:
-        return "The accession number is empty."
-    if len(accession) > MAX_ACCESSION_LENGTH or not accession.isprintable():
-        return f"The accession number is not one line of up to {MAX_ACCESSION_LENGTH} characters."
-    if _ROUNDED_BY_SPREADSHEET.fullmatch(accession):
-        return (
-            "A spreadsheet rounded the accession number to scientific notation. "
-            "Export again, with that column as text."
-        )
-    return None

@@ -14,6 +14,10 @@ HEADER_WITHIN_ROWS = 50
 _SEPARATORS = ",;\t|"
 
 
+class NoHeaderError(InputError):
+    """No row names the wanted columns."""
+
+
 def read_columns(
     path: Path, columns: Mapping[str, Sequence[str]], encoding: str
 ) -> Iterator[tuple[int, list[str]]]:
@@ -55,9 +59,11 @@ def _find_header(file: TextIO, headings: Mapping[str, set[str]]) -> tuple[str, i
     for separator in _SEPARATORS:
         file.seek(0)
         for number, row in enumerate(islice(_rows(file, separator, False), HEADER_WITHIN_ROWS), 1):
-            if all(accepted.intersection(map(_plain, row)) for accepted in headings.values()):
+            # "accession;;" is a heading under semicolons, and not under commas.
+            cells = {_plain(cell) for cell in row if not cell.endswith(tuple(_SEPARATORS))}
+            if all(accepted & cells for accepted in headings.values()):
                 return separator, number, row
-    raise InputError(
+    raise NoHeaderError(
         f"None of the first {HEADER_WITHIN_ROWS} rows is a header with the columns "
         f"{' and '.join(headings)}.",
         f"Add the header row {','.join(headings)}, or rename the columns.",

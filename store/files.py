@@ -9,9 +9,12 @@ from shutil import rmtree
 PARTIAL_PREFIX = ".partial-"
 
 
-def write(path: Path, data: bytes | memoryview) -> None:
-    """Replace a file in one step, synced and readable by its owner alone."""
-    partial = _beside(path)
+def write(path: Path, data: bytes | memoryview, scratch: Path | None = None) -> None:
+    """Replace a file in one step, synced and readable by its owner alone.
+
+    It is written in ``scratch`` first, or else beside its place.
+    """
+    partial = _beside(scratch / path.name if scratch else path)
     try:
         partial.touch(0o600, exist_ok=False)
         partial.write_bytes(data)

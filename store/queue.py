@@ -1,6 +1,7 @@
 """Durable jobs. A job stays until it is done, so a crash repeats it."""
 
 import time
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -20,10 +21,11 @@ class Job:
     kind: str
     key: str
     attempts: int
+    priority: Priority
 
 
 class Queue:
-    """At most one job for each kind and key, with one consumer for each kind."""
+    """At most one job for each kind and key, and one process that runs each kind."""
 
     def __init__(self, db: Database) -> None:
         self._db = db
@@ -42,20 +44,32 @@ class Queue:
             {"kind": kind, "key": key, "priority": int(priority), "due": time.time() + delay},
         )
 
+    def postpone(self, job: Job, delay: float) -> None:
+        """Keep a running job for later, unless it was put again with a time of its own."""
+        with self._db.transaction():
+            if self._db.value("SELECT 1 FROM queue WHERE id = ?", [job.id]):
+                self.put(job.kind, job.key, job.priority, delay)
+
     def hurry(self, kind: str, key: str) -> None:
         """Move a waiting job ahead of the background work. It stays due when it was."""
         where = "WHERE kind = ? AND key = ? AND priority > 0"
         if self._db.value(f"SELECT 1 FROM queue {where}", [kind, key]):
             self._db.execute(f"UPDATE queue SET priority = 0 {where}", [kind, key])
 
-    def next(self, kind: str) -> Job | None:
-        """The most urgent job that is due. It stays queued."""
-        row = self._db.row(
-            """SELECT id, kind, key, attempts FROM queue WHERE kind = ? AND due_at <= ?
-               ORDER BY priority, due_at LIMIT 1""",
-            [kind, time.time()],
-        )
-        return Job(**row) if row else None
+    def next(
+        self, kind: str, priorities: Iterable[Priority] = Priority, skip: Collection[str] = ()
+    ) -> Job | None:
+        """The most urgent job that is due, and whose key is not in ``skip``. It stays queued."""
+        for priority in priorities:
+            rows = self._db.rows(
+                """SELECT id, kind, key, attempts FROM queue
+                   WHERE kind = ? AND priority = ? AND due_at <= ? ORDER BY due_at LIMIT ?""",
+                [kind, int(priority), time.time(), len(skip) + 1],
+            )
+            for row in rows:
+                if row["key"] not in skip:
+                    return Job(**row, priority=priority)
+        return None
 
     def finish(self, job: Job) -> None:
         self._db.execute("DELETE FROM queue WHERE id = ?", [job.id])
@@ -68,11 +82,23 @@ class Queue:
             [time.time() + delay, job.id],
         )
 
+    def retry_now(self, kind: str) -> None:
+        """End the back-off of the jobs that have failed, since its cause is gone."""
+        now = time.time()
+        self._db.execute(
+            "UPDATE queue SET due_at = ? WHERE kind = ? AND attempts > 0 AND due_at > ?",
+            [now, kind, now],
+        )
+
     def holds(self, kind: str, key: str) -> bool:
         return bool(self._db.value("SELECT 1 FROM queue WHERE kind = ? AND key = ?", [kind, key]))
 
     def count(self, kind: str) -> int:
         return int(self._db.value("SELECT count(*) FROM queue WHERE kind = ?", [kind]))
+
+    def count_due(self, kind: str) -> int:
+        sql = "SELECT count(*) FROM queue WHERE kind = ? AND due_at <= ?"
+        return int(self._db.value(sql, [kind, time.time()]))
 
     def count_failing(self) -> int:
         return int(self._db.value("SELECT count(*) FROM queue WHERE attempts > 0"))

@@ -57,7 +57,7 @@ def test_which_images_count(attributes, reason, tmp_path):
 @pytest.mark.parametrize(
     ("name", "reason"),
     [
-        ("film-12-bit-jpeg", "not_a_mammogram"),
+        ("film-12-bit-jpeg", "film"),
         ("ge-for-processing-header", "for_processing"),
         ("ge-for-presentation-header", "too_small"),
         ("hologic-flat-field-header", "quality_control"),

@@ -11,6 +11,8 @@ from agent.terminal import print_json, print_table, say
 
 app = typer.Typer(no_args_is_help=True)
 
+_LIVE = ("policy.", "validation.", "screening.", "results.", "backfill.", "dicom.old_after_days")
+
 
 @app.command()
 def show(home: Home, as_json: Json = False) -> None:
@@ -40,7 +42,7 @@ def set_(
     from agent.home.site import settings_of
 
     settings_of(home).change({name: _typed(value)})
-    is_live = name.startswith(("policy.", "validation."))
+    is_live = name.startswith(_LIVE)
     say(f"Set {name}. It holds from {'now on' if is_live else 'the next start of the daemon'}.")
 
 

@@ -2,12 +2,15 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from agent.cli.options import Json
 from agent.terminal import print_json, print_table, say, warn
+
+if TYPE_CHECKING:
+    from dicom_bridge.decoders import Decoders
 
 app = typer.Typer()
 
@@ -20,22 +23,41 @@ class Backend(StrEnum):
     CUDA = "onnxruntime-cuda"
 
 
+class ImageKind(StrEnum):
+    SYNTHETIC_2D = "synthetic_2d"
+    COMPUTED_RADIOGRAPHY = "computed_radiography"
+    FILM = "film"
+
+
+Admit = Annotated[
+    list[ImageKind] | None, typer.Option(help="As the screening setting does. Repeatable.")
+]
+
+
+def _decoders(admit: list[ImageKind] | None) -> "Decoders":
+    from birads.screening import Screening
+    from dicom_bridge.decoders import Decoders
+
+    screening = Screening.model_validate({kind.value: True for kind in admit or ()})
+    return Decoders(screening=lambda: screening)
+
+
 @app.command()
 def predict(
     paths: Paths,
     model: Annotated[Path, typer.Option(metavar="BUNDLE", help="A model bundle's folder.")],
     backend: Annotated[Backend, typer.Option(help="What runs the model.")] = Backend.AUTO,
+    admit: Admit = None,
     as_json: Json = False,
 ) -> None:
     """Assess the studies in these files."""
     from agent.workflows.predict import predict_files
-    from dicom_bridge.decoders import Decoders
     from dicom_bridge.folders import find_files
     from inference.bundle import Bundle
     from inference.model import Model
 
     bundle, files = Bundle.read(model), find_files(paths)
-    with Decoders() as decoders:
+    with _decoders(admit) as decoders:
         found = predict_files(files, Model(bundle, backend.value), decoders)
     for file, reason in found.unreadable.items():
         warn(f"{file}: {reason.sentence}")
@@ -64,13 +86,15 @@ def inspect(
     png: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Save each picture as DIR/<file stem>.png.")
     ] = None,
+    admit: Admit = None,
     as_json: Json = False,
 ) -> None:
     """Tell for each file whether it would be assessed, and if not, why."""
     from agent.workflows.inspect import inspect_files
     from dicom_bridge.folders import find_files
 
-    findings = inspect_files(find_files(paths), png)
+    with _decoders(admit) as decoders:
+        findings = inspect_files(find_files(paths), png, decoders)
     if as_json:
         print_json(findings)
     else:

@@ -7,7 +7,19 @@ from typing import Annotated, NoReturn
 import typer
 
 from agent import logs, processes
-from agent.cli import audit, config, coordinator, demo, files, labels, model, site, token
+from agent.cli import (
+    audit,
+    backfill,
+    config,
+    coordinator,
+    demo,
+    files,
+    labels,
+    model,
+    site,
+    status,
+    token,
+)
 from birads.errors import DensaError
 
 app = typer.Typer(
@@ -18,7 +30,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 100},
 )
-for module in (demo, site, files):
+for module in (demo, site, status, backfill, files):
     app.add_typer(module.app)
 for module in (labels, model, token, config, audit, coordinator):
     app.add_typer(module.app, name=module.__name__.rpartition(".")[2], help=module.__doc__)

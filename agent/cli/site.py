@@ -1,4 +1,4 @@
-"""Set up, run and watch a site."""
+"""Set up and run a site."""
 
 import logging
 from collections import Counter
@@ -9,7 +9,7 @@ import typer
 
 from agent import logs
 from agent.cli.options import Home, Json, open_site
-from agent.terminal import print_json, print_table, progress, say, size, warn
+from agent.terminal import print_json, print_table, progress, say, warn
 
 app = typer.Typer()
 
@@ -50,46 +50,11 @@ def serve(home: Home) -> None:
     leave()
 
 
-@app.command()
-def status(home: Home, as_json: Json = False) -> None:
-    """Show how the site stands, and what has left it."""
-    from agent.workflows.status import status_of
-
-    now = status_of(open_site(home))
-    if as_json:
-        print_json(now)
-        return
-    images, studies, joined = now.images, now.studies, now.federation
-    rows = [
-        ("Site", now.site),
-        ("Daemon", "running" if now.running else "stopped. Start it with `densa serve`."),
-        ("DICOM", now.dicom),
-        ("REST", now.http),
-        ("Images", f"{images.received} received, {images.pending} pending, {images.usable} usable"),
-        *(("", f"{count} set aside: {reason}") for reason, count in images.set_aside.items()),
-        ("Studies", f"{studies.total}, {studies.labelled} labelled, {studies.pending} pending"),
-        ("Patients", ", ".join(f"{count} {split}" for split, count in now.patients.items())),
-        ("Model", now.model or "none, so studies are not assessed. See `densa model list`."),
-        (
-            "Federation",
-            f"{joined.site} at {joined.coordinator}: {joined.connection}"
-            if joined
-            else "not enrolled. Join with `densa enroll INVITATION`.",
-        ),
-        ("Sent", size(sum(each.bytes for each in now.sent.values()))),
-        *(
-            ("", f"{kind}: {each.messages} x, {size(each.bytes)}")
-            for kind, each in now.sent.items()
-        ),
-    ]
-    if now.failing_jobs:
-        rows.append(("Failing", f"{now.failing_jobs} jobs are being retried. See the log."))
-    print_table((), rows)
-
-
 @app.command("import")
 def import_(
-    folder: Annotated[Path, typer.Argument(help="Searched at any depth, and left as it is.")],
+    folder: Annotated[
+        Path, typer.Argument(help="A folder, a DICOMDIR or a file. It is left as it is.")
+    ],
     home: Home,
     as_json: Json = False,
 ) -> None:
@@ -101,7 +66,7 @@ def import_(
     site, files = open_site(home), find_files([folder])
     counts = dict.fromkeys(("imported", "known", "unreadable"), 0)
     set_aside: Counter[str] = Counter()
-    with Decoders() as decoders:
+    with Decoders(screening=lambda: site.settings.screening, background=True) as decoders:
         imports = progress(import_files(site, decoders, files), "Importing", len(files))
         for file, reading, is_news in imports:
             counts["imported" if is_news else "known" if reading.header else "unreadable"] += 1

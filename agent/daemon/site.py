@@ -2,23 +2,27 @@
 
 import logging
 import shutil
-from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
+from agent.daemon.door import door_of, intake_of
 from agent.daemon.http import serving
-from agent.daemon.lifecycle import Workers, report, until_signalled
+from agent.daemon.lanes import BACKGROUND, LIVE, Lanes
+from agent.daemon.lifecycle import Workers, until_signalled
 from agent.daemon.supervisor import TrainerSupervisor
 from agent.home.site import Site
 from agent.web.app import create_app
+from agent.workflows.backfill.fetcher import Fetcher
+from agent.workflows.deliver import Courier
 from agent.workflows.ingest import ingest_spooled
-from agent.workflows.kinds import ASSESS, VALIDATE
+from agent.workflows.kinds import ASSESS, DELIVER, VALIDATE
 from agent.workflows.models import welcome_model
+from agent.workflows.posting import forget_identities
 from agent.workflows.results import assess_stored
 from birads.errors import InputError
 from dicom_bridge.decoders import Decoders
-from dicom_bridge.receiver import Door, listening
+from dicom_bridge.receiver import listening
 from store import lock
 from store.site.spool import INGEST
 
@@ -28,27 +32,41 @@ _QUEUE_POLL_SECONDS = 0.05
 
 
 def serve_site(site: Site) -> None:
-    wait, http, door = until_signalled(), site.settings.http, _door(site)
+    wait, http = until_signalled(), site.settings.http
     with ExitStack() as stack:
         stack.enter_context(lock.exclusive(site.lock))
         shutil.rmtree(site.scratch, ignore_errors=True)
-        site.scratch.mkdir(mode=0o700)
+        site.scratch.mkdir(mode=0o700, exist_ok=True)
         site.spool.recover()
-        decoders = stack.enter_context(Decoders())
+        site.queue.retry_now(DELIVER)
+        pool = partial(Decoders, screening=lambda: site.live_settings.screening)
+        decoders, background = (
+            stack.enter_context(pool()),
+            stack.enter_context(pool(background=True)),
+        )
+        door = door_of(site, decoders)
         trainer = stack.enter_context(TrainerSupervisor(site))
+        intake = stack.enter_context(intake_of(site))
         workers = stack.enter_context(Workers())
-        stack.enter_context(listening(door, site.spool, site.scratch))
+        stack.enter_context(listening(door, intake))
         app = create_app(site, decoders)
         stack.enter_context(
             serving(app, http.host, http.port, _tls(site), "http.port in densa.toml")
         )
-        handlers: dict[str, Callable[[str], None]] = {
-            INGEST: partial(ingest_spooled, site, decoders),
-            ASSESS: partial(assess_stored, site),
-            VALIDATE: partial(welcome_model, site),
-        }
-        for kind, handle in handlers.items():
-            workers.repeat(partial(_work, site, kind, handle), _QUEUE_POLL_SECONDS)
+        lanes, courier = Lanes(site.queue), Courier(site)
+        for lane in (
+            partial(lanes.work, INGEST, partial(ingest_spooled, site, decoders), LIVE),
+            partial(lanes.work, INGEST, partial(ingest_spooled, site, decoders), LIVE),
+            partial(lanes.work, INGEST, partial(ingest_spooled, site, background), BACKGROUND),
+            partial(lanes.work, ASSESS, partial(assess_stored, site, intake.is_receiving)),
+        ):
+            workers.repeat(lane, _QUEUE_POLL_SECONDS)
+        workers.repeat(partial(lanes.work, DELIVER, courier.deliver), 0.2)
+        workers.repeat(partial(lanes.work, VALIDATE, lambda job: welcome_model(site, job.key)), 0.2)
+        workers.repeat(Fetcher(site, intake, door.syntaxes, lanes.is_busy).step, 0.1)
+        workers.repeat(courier.notice_settings, 1)
+        workers.repeat(intake.sweep, 1)
+        workers.repeat(partial(forget_identities, site), 60)
         workers.repeat(trainer.tend, 0.5)
         log.info(
             "Serving DICOM as %s@%s:%d, and %s.", door.ae_title, door.host, door.port, http.url
@@ -63,30 +81,3 @@ def _tls(site: Site) -> tuple[Path, Path] | None:
     if certificate or key:
         raise InputError("Only one of http.tls_certificate and http.tls_key is set.", "Set both.")
     return None
-
-
-def _door(site: Site) -> Door:
-    dicom = site.settings.dicom
-    return Door(
-        ae_title=dicom.ae_title,
-        host=dicom.listen_host,
-        port=dicom.port,
-        peers=dicom.peers,
-        max_associations=dicom.max_associations,
-        max_object_bytes=dicom.max_object_mb << 20,
-        min_free_bytes=dicom.min_free_mb << 20,
-    )
-
-
-def _work(site: Site, kind: str, handle: Callable[[str], None]) -> bool:
-    job = site.queue.next(kind)
-    if job is None:
-        return False
-    try:
-        handle(job.key)
-    except Exception as error:
-        report(error, f"Job {job.id} ({kind}) failed, and will be tried again.")
-        site.queue.retry(job)
-    else:
-        site.queue.finish(job)
-    return True

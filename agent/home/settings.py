@@ -5,6 +5,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from agent.home.hours import Hours
+from birads.screening import Screening
 from birads.value import Value
 from dicom_bridge.peer import AE_TITLE_PATTERN, Peer
 from enrollment.names import Address, Name, is_loopback
@@ -18,6 +20,19 @@ def _valid_peer(text: str) -> str:
     return text
 
 
+def valid_destination(text: str) -> str:
+    if text and Peer.parse(text).port is None:
+        raise ValueError("add the port, as in ARCHIVE@pacs.example.org:104")
+    return text
+
+
+def _valid_hours(text: str) -> str:
+    Hours.parse(text)
+    return text
+
+
+Destination = Annotated[str, AfterValidator(valid_destination)]
+"""AET@HOST:PORT, or empty for none."""
 Port = Annotated[int, Field(ge=1, le=65535)]
 
 
@@ -30,6 +45,11 @@ class Dicom(Value):
     max_associations: int = Field(16, ge=1, le=1000)
     max_object_mb: int = Field(4096, ge=1)
     min_free_mb: int = Field(1024, ge=0)
+    old_after_days: int = Field(7, ge=0, le=100_000)
+    tls: bool = False
+    tls_certificate: Path | None = None
+    tls_key: Path | None = None
+    tls_authority: Path | None = None
 
     @property
     def peers(self) -> list[Peer]:
@@ -45,7 +65,28 @@ class Dicom(Value):
     def _closed_to_strangers(self) -> Self:
         if not self.pacs and not is_loopback(self.listen_host):
             raise ValueError("a host other than loopback needs the senders listed in dicom.pacs")
+        if self.tls and not (self.tls_certificate and self.tls_key):
+            raise ValueError("dicom.tls needs dicom.tls_certificate and dicom.tls_key")
         return self
+
+
+class Results(Value):
+    """With no ``pacs``, nothing is sent and no patient's name is kept."""
+
+    pacs: Destination | None = None
+    tls: bool = False
+    report: Literal["comprehensive-3d", "comprehensive", "off"] = "comprehensive-3d"
+    summary: bool = True
+    keep_identity_days: int = Field(30, ge=1, le=3650)
+
+
+class Backfill(Value):
+    pacs: Destination | None = None
+    tls: bool = False
+    method: Literal["move", "get"] = "move"
+    hours: Annotated[str, AfterValidator(_valid_hours)] = "00:00-24:00"
+    studies_per_minute: float = Field(60, gt=0, le=60_000)
+    reserve_mb: int = Field(10_240, ge=0)
 
 
 class Http(Value):
@@ -85,6 +126,9 @@ class SiteSettings(Value):
     format: Literal[1] = 1
     site: Name
     dicom: Dicom = Dicom()
+    screening: Screening = Screening()
+    results: Results = Results()
+    backfill: Backfill = Backfill()
     http: Http = Http()
     inference: Inference = Inference()
     validation: Validation = Validation()

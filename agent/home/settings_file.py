@@ -1,7 +1,9 @@
 """Read and change a settings file. A change keeps comments, and is checked before it is saved."""
 
+import logging
 import tomllib
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -10,6 +12,8 @@ from pydantic import ValidationError
 from birads.errors import InputError, LimitError, explain
 from birads.value import Value
 from store import files
+
+log = logging.getLogger(__name__)
 
 MAX_BYTES = 256 << 10
 
@@ -20,9 +24,25 @@ class SettingsFile(Generic[Settings]):
     def __init__(self, path: Path, kind: type[Settings]) -> None:
         self.path = path
         self._kind = kind
+        self._last: tuple[tuple[int, int], Settings] | None = None
 
     def load(self) -> Settings:
         return self._parse(self._read())
+
+    def current(self) -> Settings:
+        """Follow the file's changes. While it is invalid, the last valid settings hold."""
+        with suppress(FileNotFoundError):  # an editor may be replacing it
+            found = self.path.stat()
+            stamp = found.st_ino, found.st_mtime_ns
+            if self._last is None:
+                self._last = stamp, self.load()
+            elif self._last[0] != stamp:
+                try:
+                    self._last = stamp, self.load()
+                except InputError as error:
+                    log.error("%s Until then, the earlier settings hold.", error)
+                    self._last = stamp, self._last[1]
+        return self._last[1] if self._last else self.load()
 
     def changed(self, changes: Mapping[str, Any]) -> bytes:
         """The file's content with these values, named as in ``dicom.port``."""

@@ -19,10 +19,15 @@ from store import files
 from store.audit import Audit
 from store.database import Database
 from store.queue import Queue
+from store.site.backfills import Backfills
+from store.site.catalogue import Catalogue
 from store.site.cohorts import Cohorts
 from store.site.facts import Facts
+from store.site.growth import Growth
+from store.site.identities import Identities
 from store.site.images import Images, PatientKeys
 from store.site.labels import Labels
+from store.site.outbox import Outbox
 from store.site.pictures import Pictures
 from store.site.spool import Spool
 from store.site.studies import Studies
@@ -43,21 +48,27 @@ class Site:
 
     def __init__(self, home: Path) -> None:
         self.settings_file = settings_of(home)
-        self.settings = self.settings_file.load()
+        self.settings = self.settings_file.current()
         self.home = home.absolute()
         self.keys = self.home / layout.KEYS
         self.lock = self.home / layout.LOCK
         self.scratch = self.home / "scratch"
+        self.scratch.mkdir(mode=0o700, exist_ok=True)
         self.db = Database(self.home / layout.DATABASE, _SCHEMAS)
         self.audit = Audit(self.db)
         self.queue = Queue(self.db)
         self.spool = Spool(self.db, self.queue, self.home / "spool")
-        self.pictures = Pictures(self.home / "pictures")
+        self.pictures = Pictures(self.home / "pictures", self.scratch)
         patient_keys = PatientKeys(
             (self.keys / "pseudonym.key").read_bytes(), (self.keys / "split.key").read_bytes()
         )
         self.images = Images(self.db, self.pictures, patient_keys)
         self.studies = Studies(self.db)
+        self.catalogue = Catalogue(self.db)
+        self.growth = Growth(self.db)
+        self.identities = Identities(self.db)
+        self.outbox = Outbox(self.db)
+        self.backfills = Backfills(self.db)
         self.labels = Labels(self.db)
         self.cohorts = Cohorts(self.db)
         self.facts = Facts(self.db)
@@ -70,6 +81,11 @@ class Site:
             for name, key in (("pseudonym.key", None), ("split.key", split_key)):
                 files.write(home / layout.KEYS / name, (key or secrets.token_hex(32)).encode())
         return cls(home)
+
+    @property
+    def live_settings(self) -> SiteSettings:
+        """The file as it is now. ``settings`` is the file as it was when the home was opened."""
+        return self.settings_file.current()
 
     def membership(self) -> Membership | None:
         return Membership.load(self.keys)

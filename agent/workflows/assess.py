@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -12,7 +12,7 @@ from birads.density import Density
 from birads.header import Header, Side
 from birads.reading import Reading
 from birads.reasons import Reason
-from birads.result import BreastResult, ImageResult, Probabilities, Result
+from birads.result import BreastResult, ImageResult, ImageWarning, Probabilities, Result
 from birads.split import identity
 from inference.model import Model
 
@@ -47,7 +47,7 @@ def assess(scored: Iterable[Scored], model: Model | Reason) -> Result:
         image.header.sop_instance_uid if image.header else f"~{position}": image
         for position, image in enumerate(scored)
     }
-    images = [unique[key] for key in sorted(unique)]
+    images = _prefer_true_2d([unique[key] for key in sorted(unique)])
     headers = [image.header for image in images if image.header]
     known: dict[str, Any] = {
         "study_instance_uid": headers[0].study_instance_uid if headers else None,
@@ -66,6 +66,20 @@ def assess(scored: Iterable[Scored], model: Model | Reason) -> Result:
         detail=reason.sentence,
         images=tuple(_image_result(image, image.reason or reason, None) for image in images),
     )
+
+
+def _prefer_true_2d(images: list[Scored]) -> list[Scored]:
+    def view(image: Scored, synthetic: bool) -> tuple[Side | None, str | None] | None:
+        taken = image.header.acquisition if image.header and image.score is not None else None
+        return (taken.laterality, taken.view) if taken and taken.synthetic_2d == synthetic else None
+
+    true_views = {view(image, False) for image in images} - {None}
+    return [
+        replace(image, reason=Reason.TRUE_2D_PREFERRED, score=None)
+        if view(image, True) in true_views
+        else image
+        for image in images
+    ]
 
 
 def _objection(images: list[Scored], headers: list[Header]) -> Reason | None:
@@ -110,11 +124,13 @@ def _image_result(
     image: Scored, reason: Reason | None, distribution: calibration.Floats | None
 ) -> ImageResult:
     acquisition = image.header.acquisition if image.header else None
-    warnings: list[Literal["no_window", "lossy_compression"]] = []
+    warnings: list[ImageWarning] = []
     if image.voi == "none":
         warnings.append("no_window")
     if acquisition and acquisition.lossy:
         warnings.append("lossy_compression")
+    if acquisition and acquisition.signed:
+        warnings.append("signed_pixels")
     return ImageResult(
         sop_instance_uid=image.header.sop_instance_uid if image.header else None,
         laterality=acquisition.laterality if acquisition else None,

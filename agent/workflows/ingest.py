@@ -1,23 +1,32 @@
 """Take images into the store, and decide when their study is complete."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from agent.home.site import Site
 from agent.workflows.kinds import ASSESS
+from agent.workflows.posting import keep_identity
 from birads.reading import Reading
+from birads.reasons import Reason
 from dicom_bridge.decoders import Decoders
-from store.queue import Priority
+from store.queue import Job, Priority
+from store.site.spool import Arrival
 
-_STANDARD_VIEWS = {(side, view) for side in "LR" for view in ("CC", "MLO")}
 
-
-def ingest_spooled(site: Site, decoders: Decoders, name: str) -> None:
+def ingest_spooled(site: Site, decoders: Decoders, job: Job) -> None:
     """A crash at any point repeats this harmlessly."""
-    path = site.spool.folder / name
-    if path.exists():
-        _store(site, decoders.read(path), Priority.LIVE)
-    site.spool.remove(name)
+    arrivals = site.spool.of_job(job.key)
+    paths = [site.spool.folder / name for name in arrivals]
+    for path, reading in zip(paths, decoders.read_all(paths), strict=True):
+        arrival = arrivals[path.name]
+        if reading.header:
+            _store(site, reading, job.priority, arrival)
+        elif path.exists():
+            reason = reading.reason or Reason.UNREADABLE
+            schedule = partial(_schedule, site, job.priority)
+            site.images.add_unreadable(path.name, reason, schedule, arrival)
+        site.spool.remove(path.name)
 
 
 def import_files(
@@ -25,15 +34,19 @@ def import_files(
 ) -> Iterator[tuple[Path, Reading, bool]]:
     """Yield each file with its reading and whether that was news. The files stay where they are."""
     for file, reading in zip(files, decoders.read_all(files), strict=True):
-        is_news = reading.header is not None and _store(site, reading, Priority.BACKGROUND)
-        yield file, reading, is_news
-
-
-def _store(site: Site, reading: Reading, priority: Priority) -> bool:
-    def schedule(study: str) -> None:
-        complete = site.images.views(study) >= _STANDARD_VIEWS
-        site.queue.put(
-            ASSESS, study, priority, 0 if complete else site.settings.dicom.quiet_seconds
+        is_news = reading.header and _store(
+            site, reading, Priority.BACKGROUND, Arrival(fetched=True)
         )
+        yield file, reading, bool(is_news)
 
-    return site.images.add(reading, schedule)
+
+def _store(site: Site, reading: Reading, priority: Priority, arrival: Arrival) -> bool:
+    schedule = partial(_schedule, site, priority)
+    keep_identity(site, reading, schedule)
+    return site.images.add(reading, schedule, arrival)
+
+
+def _schedule(site: Site, priority: Priority, study: str) -> None:
+    """Start the study's quiet timer anew."""
+    complete = site.catalogue.is_complete(study)
+    site.queue.put(ASSESS, study, priority, 0 if complete else site.settings.dicom.quiet_seconds)

@@ -23,28 +23,29 @@ class Finding:
     png: Path | None
 
 
-def inspect_files(files: Sequence[Path], png_folder: Path | None) -> list[Finding]:
+def inspect_files(
+    files: Sequence[Path], png_folder: Path | None, decoders: Decoders
+) -> list[Finding]:
     """With a folder, also save every picture that can be rendered, eligible or not."""
     findings, taken = [], set[str]()
-    with Decoders() as decoders:
-        for file, reading in zip(files, decoders.read_all(files, bool(png_folder)), strict=True):
-            png = None
-            if png_folder and reading.picture is not None:
-                png_folder.mkdir(parents=True, exist_ok=True)
-                png = png_folder / _free_name(file.stem, taken)
-                png.write_bytes(imagecodecs.png_encode(reading.picture))
-            acquisition = reading.header.acquisition if reading.header else None
-            findings.append(
-                Finding(
-                    path=file,
-                    eligible=reading.reason is None,
-                    reason=reading.reason,
-                    detail=reading.reason.sentence if reading.reason else None,
-                    laterality=acquisition.laterality if acquisition else None,
-                    view=acquisition.view if acquisition else None,
-                    png=png,
-                )
+    for file, reading in zip(files, decoders.read_all(files, bool(png_folder)), strict=True):
+        png = None
+        if png_folder and reading.picture is not None:
+            png_folder.mkdir(parents=True, exist_ok=True)
+            png = png_folder / _free_name(file.stem, taken)
+            png.write_bytes(imagecodecs.png_encode(reading.picture))
+        acquisition = reading.header.acquisition if reading.header else None
+        findings.append(
+            Finding(
+                path=file,
+                eligible=reading.reason is None,
+                reason=reading.reason,
+                detail=reading.reason.sentence if reading.reason else None,
+                laterality=acquisition.laterality if acquisition else None,
+                view=acquisition.view if acquisition else None,
+                png=png,
             )
+        )
     return findings
 
 

@@ -1,7 +1,15 @@
-"""The names under which a site stores its jobs and facts. Stored names never change."""
+"""The names under which a site stores jobs, deliveries, facts and events. They never change."""
 
 ASSESS = "assess"
+DELIVER = "deliver"
 VALIDATE = "validate"
+
+REPORT = "report"
+SUMMARY = "summary"
 
 CONNECTION = "connection"
 ALONE = "alone"
+DEVICE_UID = "device_uid"
+FAILED_SYNTAXES = "failed_syntaxes"
+
+RESULT_SENT = "result_sent"

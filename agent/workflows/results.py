@@ -1,14 +1,18 @@
 """The results of stored studies: making them, and telling how each stands."""
 
 import logging
+from collections.abc import Callable
 
 from agent.home.site import Site
 from agent.workflows.assess import assess, score
 from agent.workflows.kinds import ASSESS
+from agent.workflows.posting import post
 from birads.errors import DensaError
 from birads.reasons import Reason
 from birads.result import Result
 from inference.model import Model
+from store.queue import Job
+from store.site.spool import INGEST
 
 log = logging.getLogger(__name__)
 
@@ -23,13 +27,19 @@ def serving_model(site: Site) -> Model | Reason:
         return Reason.MODEL_FAULT
 
 
-def assess_stored(site: Site, uid: str) -> None:
-    if site.spool.waiting(uid):
-        site.queue.put(ASSESS, uid, delay=_RECHECK_SECONDS)
+def assess_stored(site: Site, is_receiving: Callable[[str], bool], job: Job) -> None:
+    """A study is not quiet while one of its images is on its way in, however slowly."""
+    uid = job.key
+    if (is_receiving(uid) and not site.catalogue.is_complete(uid)) or site.spool.waiting(uid):
+        site.queue.postpone(job, _RECHECK_SECONDS)
         return
-    model = serving_model(site)
-    result = assess([score(reading, model) for reading in site.images.readings(uid)], model)
-    site.studies.add_result(uid, result.model_copy(update={"study_instance_uid": uid}))
+    model, readings = serving_model(site), site.images.readings(uid)
+    result = assess([score(reading, model) for reading in readings], model)
+    patients = {reading.header.patient.id for reading in readings if reading.header}
+    patient = (patients.pop() or None) if len(patients) == 1 else None
+    result = result.model_copy(update={"study_instance_uid": uid})
+    with site.db.transaction():
+        post(site, site.studies.add_result(uid, result, patient), patient)
 
 
 def current_result(site: Site, uid: str) -> Result | None:
@@ -44,6 +54,8 @@ def current_result(site: Site, uid: str) -> Result | None:
     latest, study = site.studies.latest_result(uid), site.studies.get(uid)
     if study is None and not arriving:
         return None
+    if arriving:
+        site.queue.hurry(INGEST, uid)
     if queued:
         site.queue.hurry(ASSESS, uid)
     elif latest and _lacked_a_model(latest) and isinstance(serving_model(site), Model):

@@ -1,13 +1,17 @@
 """How a site stands. It reads the home, so it works whether or not the daemon runs."""
 
+import shutil
 from dataclasses import dataclass
 from typing import Any
 
 from agent.home.site import Site
-from agent.workflows.kinds import ALONE, ASSESS, CONNECTION
+from agent.workflows.backfill.progress import Progress, progress_of
+from agent.workflows.kinds import ALONE, ASSESS, CONNECTION, FAILED_SYNTAXES
+from birads.screening import ADMITTED_BY
 from birads.split import Split
 from federation.gate import SENT
 from store import lock
+from store.site.outbox import State
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,26 @@ class StudyCounts:
 
 
 @dataclass(frozen=True)
+class Disk:
+    """``free_bytes`` is what is left above dicom.min_free_mb. Without traffic it never fills."""
+
+    free_bytes: int
+    bytes_per_day: int
+    days_until_full: int | None
+
+
+@dataclass(frozen=True)
+class Deliveries:
+    """The objects for PACS. ``failure`` says why some wait."""
+
+    pacs: str | None
+    sent: int
+    waiting: int
+    held: int
+    failure: str | None
+
+
+@dataclass(frozen=True)
 class Sent:
     messages: int
     bytes: int
@@ -45,11 +69,18 @@ class Federation:
 
 @dataclass(frozen=True)
 class Status:
+    """``admitted_by`` names the setting that decides about a reason in ``images.set_aside``."""
+
     site: str
     running: bool
     dicom: str
     http: str
     images: ImageCounts
+    admitted_by: dict[str, str]
+    failed_syntaxes: list[str]
+    disk: Disk
+    results: Deliveries
+    backfill: Progress | None
     studies: StudyCounts
     patients: dict[Split, int]
     model: str | None
@@ -60,7 +91,7 @@ class Status:
 
 def status_of(site: Site) -> Status:
     running, dicom = lock.is_held(site.lock), site.settings.dicom
-    pending, stored = site.spool.count(), site.images.count_by_reason()
+    pending, stored = site.spool.count(), site.catalogue.count_by_reason()
     labelled, patients = site.cohorts.count()
     federation = None
     if membership := site.membership():
@@ -79,10 +110,32 @@ def status_of(site: Site) -> Status:
             usable=stored.get(None, 0),
             set_aside={reason: count for reason, count in stored.items() if reason},
         ),
+        admitted_by={reason: name for reason, name in ADMITTED_BY.items() if reason in stored},
+        failed_syntaxes=site.facts.get(FAILED_SYNTAXES) or [],
+        disk=_disk(site),
+        results=_deliveries(site),
+        backfill=progress_of(site),
         studies=StudyCounts(site.studies.count(), labelled, site.queue.count(ASSESS)),
         patients=patients,
         model=site.models.serving_id(),
         failing_jobs=site.queue.count_failing(),
         federation=federation,
         sent={kind: Sent(*totals) for kind, totals in site.audit.totals(SENT).items()},
+    )
+
+
+def _disk(site: Site) -> Disk:
+    free = max(shutil.disk_usage(site.home).free - (site.settings.dicom.min_free_mb << 20), 0)
+    daily = round(site.growth.bytes_per_day())
+    return Disk(free, daily, free // daily if daily else None if free else 0)
+
+
+def _deliveries(site: Site) -> Deliveries:
+    counts = site.outbox.count()
+    return Deliveries(
+        pacs=site.settings.results.pacs or None,
+        sent=counts[State.SENT],
+        waiting=counts[State.WAITING] + counts[State.SENDING],
+        held=counts[State.HELD],
+        failure=site.outbox.last_failure(),
     )

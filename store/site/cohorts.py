@@ -22,6 +22,15 @@ _LABELLED = """
         HAVING count(DISTINCT patient) = 1 AND sum(reason IS NULL) > 0 AND density IS NOT NULL
     )
 """
+# As in a result, a synthetic image gives way to a true one of the same view.
+_HAS_TRUE_2D = """
+    json_extract(header, '$.acquisition.synthetic_2d') AND EXISTS (
+        SELECT 1 FROM images AS other WHERE other.study_uid = uid AND other.reason IS NULL
+        AND NOT json_extract(other.header, '$.acquisition.synthetic_2d')
+        AND json_extract(other.header, '$.acquisition.laterality', '$.acquisition.view')
+          = json_extract(images.header, '$.acquisition.laterality', '$.acquisition.view')
+    )
+"""
 
 
 class Cohorts:
@@ -38,7 +47,8 @@ class Cohorts:
                 FROM labelled
                 JOIN patients ON pseudonym = labelled.patient
                 JOIN images ON study_uid = uid
-                WHERE split = ? AND reason IS NULL ORDER BY uid, sop_uid""",
+                WHERE split = ? AND reason IS NULL AND NOT ({_HAS_TRUE_2D})
+                ORDER BY uid, sop_uid""",
             [PHANTOM_MANUFACTURER, split],
         )
         return [

@@ -1,4 +1,4 @@
-"""The index of images, with their studies and patients."""
+"""Put images into the index, with their studies and patients, and get their pictures back."""
 
 import hashlib
 import secrets
@@ -10,7 +10,16 @@ from birads.reading import Reading
 from birads.reasons import Reason
 from birads.split import identity, pseudonym, split_of
 from store.database import Database, Row, timestamp
+from store.site.growth import Growth
 from store.site.pictures import DamagedPictureError, Pictures
+from store.site.spool import Arrival
+
+_DAMAGED = (Reason.UNDECODABLE, Reason.DECODER_FAILED)
+_IMPORTED = Arrival(fetched=True)
+_INDEX_BYTES = 3000  # an image's rows and its share of the results
+
+OnChange = Callable[[str], None]
+"""Runs inside the transaction, with the UID of each study that changed."""
 
 
 @dataclass(frozen=True)
@@ -27,81 +36,120 @@ class Images:
         self._pictures = pictures
         self._keys = keys
 
-    def add(self, reading: Reading, on_change: Callable[[str], None]) -> bool:
-        """Store a reading, and return whether it was news.
+    def patient_of(self, header: Header) -> str:
+        return pseudonym(self._keys.pseudonym, identity(header))
 
-        ``on_change`` runs inside the transaction, with the UID of each study that changed.
-        """
+    def add(self, reading: Reading, on_change: OnChange, arrival: Arrival = _IMPORTED) -> bool:
+        """Store a reading that has a header, and return whether it was news."""
         header = reading.header
-        if header is None:
-            self._db.insert("images", {"reason": reading.reason, "received_at": timestamp()})
-            return True
-        content_hash = self._content_hash(reading, header)
-        if self._holds(header, content_hash):
+        assert header is not None
+        row = self._row(reading, header, arrival)
+        if reading.reason is Reason.OWN_RESULT:
+            return self._add_own_result(row)
+        if self._holds(row):
             return False
-        usable = reading.picture if reading.reason is None else None
-        picture = None if usable is None else self._pictures.save(usable)
-        try:
-            with self._db.transaction():
-                replaced = self._find(header)
-                self._db.execute("DELETE FROM images WHERE sop_uid = ?", [header.sop_instance_uid])
-                self._insert(reading, header, content_hash, picture)
-                on_change(header.study_instance_uid)
-                if replaced and replaced["study_uid"] != header.study_instance_uid:
-                    on_change(replaced["study_uid"])
-        except BaseException:
-            if picture:
-                self._pictures.delete(picture)
-            raise
-        if replaced and replaced["picture"]:
-            self._pictures.delete(replaced["picture"])
+        if reading.reason is None and reading.picture is not None:
+            row["picture"] = row["content_hash"]
+            row["bytes"] = self._pictures.save(row["picture"], reading.picture)
+        with self._db.transaction():
+            old = self._replaced_by(row)
+            self._db.execute("DELETE FROM images WHERE id = ?", [old.get("id")])
+            self._db.execute(
+                "INSERT OR IGNORE INTO patients VALUES (?, ?)",
+                [row["patient"], split_of(self._keys.split, identity(header))],
+            )
+            self._touch_study(header)
+            self._db.insert("images", row | {"version": old.get("version", 0) + 1})
+            if not arrival.fetched and not old:
+                Growth(self._db).add(row.get("bytes", 0) + _INDEX_BYTES)
+            for study in filter(None, {row["study_uid"], old.get("study_uid")}):
+                on_change(study)
+        if old.get("picture") not in (None, row.get("picture")):
+            self._pictures.delete(old["picture"])
         return True
+
+    def add_unreadable(
+        self, name: str, reason: Reason, on_change: OnChange, arrival: Arrival
+    ) -> None:
+        """Book an object without a usable header. It never replaces an image."""
+        row = {"sop_uid": arrival.sop_uid or name, "reason": reason, "sender": arrival.sender}
+        with self._db.transaction():
+            if self._find(row):
+                return
+            if study := arrival.study_uid:
+                header = Header(
+                    sop_instance_uid=arrival.sop_uid or name,
+                    study_instance_uid=study,
+                    accession_number=arrival.accession,
+                )
+                self._touch_study(header)
+                row |= {"study_uid": study, "header": header.model_dump_json(exclude={"patient"})}
+            self._db.insert("images", row | {"received_at": timestamp()})
+            if study:
+                on_change(study)
 
     def readings(self, study_uid: str) -> list[Reading]:
         """A study's images as they were read, with a pseudonym as each patient's ID."""
-        rows = self._db.rows("SELECT * FROM images WHERE study_uid = ?", [study_uid])
-        return [self._reading(row) for row in rows]
-
-    def views(self, study_uid: str) -> set[tuple[str, str]]:
-        """The laterality and view of a study's usable images."""
         rows = self._db.rows(
-            """SELECT json_extract(header, '$.acquisition.laterality') AS side,
-                      json_extract(header, '$.acquisition.view') AS view
-               FROM images WHERE study_uid = ? AND reason IS NULL""",
-            [study_uid],
+            "SELECT * FROM images WHERE study_uid = ? AND reason IS NOT ?",
+            [study_uid, Reason.OWN_RESULT],
         )
-        return {(row["side"], row["view"]) for row in rows}
+        anyone = next(filter(None, (row["patient"] for row in rows)), "")
+        return [self._reading(row, row["patient"] or anyone) for row in rows]
 
-    def count_by_reason(self) -> dict[str | None, int]:
-        """Usable images are counted under None."""
-        rows = self._db.rows("SELECT reason, count(*) AS n FROM images GROUP BY reason")
-        return {row["reason"]: row["n"] for row in rows}
+    def _row(self, reading: Reading, header: Header, arrival: Arrival) -> Row:
+        """The hashes are keyed, since the header names the patient."""
+        pixels = hashlib.sha256(b"" if reading.picture is None else reading.picture.tobytes())
+        likeness = f"{header.acquisition.model_dump_json()}{pixels.hexdigest()}"
+        content = f"{header.model_dump_json()}{reading.reason}{reading.render_version}{likeness}"
+        return {
+            "sop_uid": header.sop_instance_uid,
+            "study_uid": header.study_instance_uid,
+            "patient": self.patient_of(header),
+            "content_hash": pseudonym(self._keys.pseudonym, content.encode()),
+            "likeness": pseudonym(self._keys.pseudonym, likeness.encode()),
+            "header": header.model_dump_json(exclude={"patient"}),
+            "reason": reading.reason,
+            "voi": reading.voi,
+            "render_version": reading.render_version,
+            "sender": arrival.sender,
+            "syntax": reading.syntax,
+            "received_at": timestamp(),
+        }
 
-    def _find(self, header: Header) -> Row | None:
-        return self._db.row("SELECT * FROM images WHERE sop_uid = ?", [header.sop_instance_uid])
+    def _find(self, row: Row) -> Row | None:
+        return self._db.row("SELECT * FROM images WHERE sop_uid = ?", [row["sop_uid"]])
 
-    def _holds(self, header: Header, content_hash: str) -> bool:
-        known = self._find(header)
-        if known is None or known["content_hash"] != content_hash:
+    def _holds(self, row: Row) -> bool:
+        """Whether this adds nothing: the same again, or a damaged copy of a good image."""
+        known = self._find(row)
+        if known is None:
+            return False
+        is_same_place = all(known[key] == row[key] for key in ("study_uid", "patient"))
+        is_worse = bool(known["picture"]) and row["reason"] in _DAMAGED and is_same_place
+        if known["content_hash"] != row["content_hash"] and not is_worse:
             return False
         return known["picture"] is None or self._pictures.is_intact(known["picture"])
 
-    def _content_hash(self, reading: Reading, header: Header) -> str:
-        """Keyed, since the header names the patient. Lossless recompression does not change it."""
-        digest = hashlib.sha256(f"{header.model_dump_json()}{reading.reason}".encode())
-        if reading.picture is not None:
-            digest.update(reading.picture.tobytes())
-        return pseudonym(self._keys.pseudonym, digest.digest())
-
-    def _insert(
-        self, reading: Reading, header: Header, content_hash: str, picture: str | None
-    ) -> None:
-        who, now = identity(header), timestamp()
-        patient = pseudonym(self._keys.pseudonym, who)
-        self._db.execute(
-            "INSERT OR IGNORE INTO patients VALUES (?, ?)",
-            [patient, split_of(self._keys.split, who)],
+    def _replaced_by(self, row: Row) -> Row:
+        """The image with this UID. Or, since some PACS give a corrected image a new UID, the
+        same picture in the same study under another patient."""
+        known = self._find(row) or self._db.row(
+            "SELECT * FROM images WHERE study_uid = ? AND likeness = ? AND patient != ?",
+            [row["study_uid"], row["likeness"], row["patient"]],
         )
+        return known or {}
+
+    def _add_own_result(self, row: Row) -> bool:
+        """It is counted and traced, but is no part of its study, so it causes no revision."""
+        with self._db.transaction():
+            if self._find(row):
+                return False
+            study = self._db.value("SELECT uid FROM studies WHERE uid = ?", [row["study_uid"]])
+            self._db.insert("images", row | {"study_uid": study, "patient": None})
+        return True
+
+    def _touch_study(self, header: Header) -> None:
         self._db.execute(
             """INSERT INTO studies VALUES (?, ?, ?, ?, ?) ON CONFLICT (uid) DO UPDATE SET
                accession = coalesce(excluded.accession, accession),
@@ -112,28 +160,13 @@ class Images:
                 secrets.token_hex(8),
                 header.accession_number,
                 header.study_date,
-                now,
+                timestamp(),
             ],
         )
-        self._db.insert(
-            "images",
-            {
-                "sop_uid": header.sop_instance_uid,
-                "study_uid": header.study_instance_uid,
-                "patient": patient,
-                "content_hash": content_hash,
-                "header": header.model_dump_json(exclude={"patient"}),
-                "reason": reading.reason,
-                "picture": picture,
-                "voi": reading.voi,
-                "render_version": reading.render_version,
-                "received_at": now,
-            },
-        )
 
-    def _reading(self, row: Row) -> Reading:
+    def _reading(self, row: Row, patient: str) -> Reading:
         header = Header.model_validate_json(row["header"])
-        header = header.model_copy(update={"patient": Patient(id=row["patient"])})
+        header = header.model_copy(update={"patient": Patient(id=patient)})
         if row["reason"]:
             return Reading(header, reason=Reason(row["reason"]))
         try:

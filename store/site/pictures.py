@@ -1,6 +1,5 @@
-"""Rendered pictures, as 16-bit PNG files with random names."""
+"""Rendered pictures, as 16-bit PNG files named by a keyed hash of their content."""
 
-import secrets
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,20 +17,24 @@ class DamagedPictureError(DensaError):
 class Pictures:
     """The codec is imported on use, since commands that only report never need it."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, scratch: Path) -> None:
         self._folder = folder
+        self._scratch = scratch
         folder.mkdir(mode=0o700, exist_ok=True)
 
-    def save(self, picture: "Picture") -> str:
+    def save(self, name: str, picture: "Picture") -> int:
+        """Return the file's size. Work that a crash repeats writes the same file again."""
         import imagecodecs
 
-        name = secrets.token_hex(16)
         folder = self._path(name).parent
         if not folder.exists():
             folder.mkdir(exist_ok=True)
             files.sync(self._folder)
-        files.write(self._path(name), bytes(imagecodecs.png_encode(picture, level=1)))
-        return name
+        # As small as with a search for the best filter, and three times as fast.
+        fast = {"filter": imagecodecs.PNG.FILTER.SUB, "strategy": imagecodecs.PNG.STRATEGY.RLE}
+        content = bytes(imagecodecs.png_encode(picture, level=1, **fast))
+        files.write(self._path(name), content, self._scratch)
+        return len(content)
 
     def load(self, name: str) -> "Picture":
         import imagecodecs

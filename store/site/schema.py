@@ -98,3 +98,83 @@ def _images_labels_models(db: Database) -> None:
             value TEXT NOT NULL
         );
     """)
+
+
+@migrations(name="002_outbox_backfill")
+def _outbox_backfill(db: Database) -> None:
+    db.executescript("""
+        ALTER TABLE arrivals ADD COLUMN sop_uid TEXT;
+        ALTER TABLE arrivals ADD COLUMN sender TEXT;
+        ALTER TABLE arrivals ADD COLUMN fetched INTEGER NOT NULL DEFAULT 0;
+
+        ALTER TABLE images ADD COLUMN likeness TEXT;
+        ALTER TABLE images ADD COLUMN sender TEXT;
+        ALTER TABLE images ADD COLUMN syntax TEXT;
+        ALTER TABLE images ADD COLUMN bytes INTEGER;
+        ALTER TABLE images ADD COLUMN version INTEGER NOT NULL DEFAULT 1;
+        CREATE INDEX images_reason ON images (reason) WHERE reason NOT NULL;
+
+        ALTER TABLE results ADD COLUMN patient TEXT;
+
+        CREATE TABLE growth (
+            day TEXT PRIMARY KEY,
+            bytes INTEGER NOT NULL
+        );
+
+        CREATE TABLE identities (
+            study_uid TEXT NOT NULL,
+            patient TEXT NOT NULL,
+            body TEXT NOT NULL,
+            kept_at TEXT NOT NULL,
+            PRIMARY KEY (study_uid, patient)
+        );
+
+        CREATE TABLE outbox (
+            id INTEGER PRIMARY KEY,
+            study_uid TEXT NOT NULL,
+            revision INTEGER NOT NULL,
+            patient TEXT,
+            gist TEXT NOT NULL,
+            kind TEXT NOT NULL,
+            sop_class TEXT NOT NULL,
+            series_uid TEXT NOT NULL,
+            sop_uid TEXT NOT NULL,
+            state TEXT NOT NULL,
+            note TEXT,
+            created_at TEXT NOT NULL,
+            changed_at TEXT NOT NULL,
+            FOREIGN KEY (study_uid, revision) REFERENCES results
+        );
+        CREATE INDEX outbox_study ON outbox (study_uid);
+        CREATE INDEX outbox_state ON outbox (state);
+
+        CREATE TABLE backfills (
+            id INTEGER PRIMARY KEY AUTOINCREMENT,
+            request TEXT NOT NULL,
+            state TEXT NOT NULL,
+            note TEXT,
+            largest_answer INTEGER NOT NULL DEFAULT 0,
+            created_at TEXT NOT NULL
+        );
+
+        CREATE TABLE backfill_queries (
+            id INTEGER PRIMARY KEY,
+            backfill INTEGER NOT NULL REFERENCES backfills ON DELETE CASCADE,
+            query TEXT NOT NULL,
+            state TEXT NOT NULL
+        );
+        CREATE INDEX backfill_queries_state ON backfill_queries (backfill, state);
+
+        CREATE TABLE backfill_studies (
+            backfill INTEGER NOT NULL REFERENCES backfills ON DELETE CASCADE,
+            uid TEXT NOT NULL,
+            accession TEXT,
+            study_date TEXT,
+            state TEXT NOT NULL,
+            attempts INTEGER NOT NULL DEFAULT 0,
+            note TEXT,
+            PRIMARY KEY (backfill, uid)
+        );
+        CREATE INDEX backfill_studies_order
+            ON backfill_studies (backfill, state, attempts, study_date DESC);
+    """)

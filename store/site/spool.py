@@ -1,17 +1,33 @@
 """Objects that were acknowledged and still wait to be rendered."""
 
 import secrets
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from store import files
 from store.database import Database
-from store.queue import Queue
+from store.queue import Priority, Queue
 
 INGEST = "ingest"
 
 
+@dataclass(frozen=True)
+class Arrival:
+    """What is known of an object before it is read. ``fetched``: the site asked for it."""
+
+    study_uid: str | None = None
+    accession: str | None = None
+    sop_uid: str | None = None
+    sender: str | None = None
+    fetched: bool = False
+
+
 class Spool:
-    """A folder of received objects, byte for byte, each with a job to take it in."""
+    """A folder of received objects, byte for byte.
+
+    One job takes in all that waits of a study, in the order of arrival, so a corrected image
+    always follows the one that it corrects. Its key is the study's UID, or else the file's name.
+    """
 
     def __init__(self, db: Database, queue: Queue, folder: Path) -> None:
         self._db = db
@@ -19,15 +35,23 @@ class Spool:
         self.folder = folder
         folder.mkdir(mode=0o700, exist_ok=True)
 
-    def accept(self, file: Path, study_uid: str | None, accession: str | None) -> None:
+    def accept(self, file: Path, arrival: Arrival, priority: Priority) -> None:
         """Take over a file on the same file system. On return it survives a power cut."""
         name = secrets.token_hex(16)
-        files.move(file, self.folder / name)
         try:
-            self._register(name, study_uid, accession)
+            files.move(file, self.folder / name)
+            self._register(name, arrival, priority)
         except BaseException:
-            (self.folder / name).unlink()
+            (self.folder / name).unlink(missing_ok=True)
             raise
+
+    def of_job(self, key: str) -> dict[str, Arrival]:
+        """The files that a job takes in, by name."""
+        rows = self._db.rows(
+            "SELECT * FROM arrivals WHERE study_uid = :key OR name = :key ORDER BY rowid",
+            {"key": key},
+        )
+        return {row.pop("name"): Arrival(**row) for row in rows}
 
     def remove(self, name: str) -> None:
         """Drop an object whose content is in the store."""
@@ -36,21 +60,19 @@ class Spool:
 
     def recover(self) -> None:
         """Queue any file that a crash left without its job."""
+        known = {row["name"] for row in self._db.rows("SELECT name FROM arrivals")}
         for path in self.folder.iterdir():
-            if not self._queue.holds(INGEST, path.name):
-                self._register(path.name, None, None)
+            if path.name not in known:
+                self._register(path.name, Arrival(), Priority.LIVE)
 
     def count(self) -> int:
         return int(self._db.value("SELECT count(*) FROM arrivals"))
 
     def waiting(self, study_uid: str) -> list[str | None]:
         """The accession number of each object of this study that waits."""
-        rows = self._db.rows("SELECT accession FROM arrivals WHERE study_uid = ?", [study_uid])
-        return [row["accession"] for row in rows]
+        return [arrival.accession for arrival in self.of_job(study_uid).values()]
 
-    def _register(self, name: str, study_uid: str | None, accession: str | None) -> None:
+    def _register(self, name: str, arrival: Arrival, priority: Priority) -> None:
         with self._db.transaction():
-            self._db.execute(
-                "INSERT OR IGNORE INTO arrivals VALUES (?, ?, ?)", [name, study_uid, accession]
-            )
-            self._queue.put(INGEST, name)
+            self._db.insert("arrivals", {"name": name, **asdict(arrival)})
+            self._queue.put(INGEST, arrival.study_uid or name, priority)

@@ -15,6 +15,7 @@ class Study:
     uid: str
     reference: str
     accession: str | None
+    study_date: str | None
 
 
 class Studies:
@@ -22,7 +23,9 @@ class Studies:
         self._db = db
 
     def get(self, uid: str) -> Study | None:
-        row = self._db.row("SELECT uid, reference, accession FROM studies WHERE uid = ?", [uid])
+        row = self._db.row(
+            "SELECT uid, reference, accession, study_date FROM studies WHERE uid = ?", [uid]
+        )
         return Study(**row) if row else None
 
     def with_accession(self, accession: str) -> list[str]:
@@ -43,13 +46,22 @@ class Studies:
         )
         return Result.model_validate_json(body) if body else None
 
-    def add_result(self, uid: str, result: Result) -> None:
-        """Store the next revision, unless it would say what the latest one says."""
+    def revisions(self, uid: str) -> list[tuple[str, Result]]:
+        """All of a study's results, oldest first, each with the time when it was made."""
+        rows = self._db.rows("SELECT * FROM results WHERE study_uid = ? ORDER BY revision", [uid])
+        return [(row["created_at"], Result.model_validate_json(row["body"])) for row in rows]
+
+    def add_result(self, uid: str, result: Result, patient: str | None = None) -> Result:
+        """Store the next revision, unless the latest one says the same of the same patient."""
         with self._db.transaction():
             latest = self.latest_result(uid)
             revision = latest.revision if latest else 0
-            if latest == result.model_copy(update={"revision": revision}):
-                return
+            earlier = self._db.value(
+                "SELECT patient FROM results WHERE study_uid = ? AND revision = ?", [uid, revision]
+            )
+            same = result.model_copy(update={"revision": revision})
+            if latest == same and earlier in (None, patient):
+                return same
             result = result.model_copy(update={"revision": revision + 1})
             self._db.insert(
                 "results",
@@ -62,8 +74,10 @@ class Studies:
                     "format": _RESULT_FORMAT,
                     "body": result.model_dump_json(),
                     "created_at": timestamp(),
+                    "patient": patient,
                 },
             )
+            return result
 
     def awaiting_model(self, since: datetime) -> list[str]:
         """The studies that arrived since then and went unassessed for want of a model."""

@@ -40,7 +40,7 @@ def densa_json(*arguments, **options):
 
 def system_peer(name, package):
     """The path of a system program. Without it the test skips, but in CI it fails."""
-    path = shutil.which(name, path=os.defpath + ":/usr/local/bin")
+    path = shutil.which(name, path=os.defpath + ":/usr/local/bin:/usr/sbin")
     if path is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} ({package}) is absent")
     return path

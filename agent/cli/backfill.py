@@ -1,0 +1,167 @@
+"""Fetch past studies from PACS."""
+
+import time
+from datetime import date, datetime
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from agent.cli.options import Home, Json, open_site
+from agent.terminal import print_json, say, size, warn
+from birads.errors import DensaError, NotFoundError
+from birads.reasons import Reason
+
+if TYPE_CHECKING:
+    from agent.home.site import Site
+    from agent.workflows.backfill.progress import Progress
+
+app = typer.Typer()
+
+_DATES = ["%Y-%m-%d", "%Y%m%d"]
+_EARLIEST = date(1950, 1, 1)
+_REPORT_SECONDS = 5
+
+
+class Method(StrEnum):
+    MOVE = "move"
+    GET = "get"
+
+
+@app.command()
+def backfill(
+    home: Home,
+    first: Annotated[
+        datetime | None,
+        typer.Option("--from", formats=_DATES, metavar="DATE", help="Such as 2024-01-31."),
+    ] = None,
+    last: Annotated[
+        datetime | None,
+        typer.Option("--to", formats=_DATES, metavar="DATE", help="Default: today."),
+    ] = None,
+    accessions: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="One to a line, or a labels export.")
+    ] = None,
+    encoding: Annotated[str, typer.Option(metavar="NAME", help="Of that file.")] = "utf-8-sig",
+    refetch: Annotated[
+        bool, typer.Option("--refetch", help="What was set aside, or rendered by an older version.")
+    ] = False,
+    reason: Annotated[
+        list[Reason] | None,
+        typer.Option(metavar="CODE", help="Refetch only for this reason. Repeatable."),
+    ] = None,
+    pacs: Annotated[
+        str | None, typer.Option(metavar="AET@HOST:PORT", help="In place of backfill.pacs.")
+    ] = None,
+    method: Annotated[Method | None, typer.Option(help="In place of backfill.method.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only search and estimate.")] = False,
+    detach: Annotated[bool, typer.Option("--detach", help="Do not wait for the end.")] = False,
+    cancel: Annotated[bool, typer.Option("--cancel", help="End the one under way.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Fetch past studies from PACS. With no option, follow the backfill that is under way."""
+    from agent.home.settings import valid_destination
+    from agent.workflows.backfill import request
+    from ris_bridge.accessions import read_accessions
+
+    choices = sum(map(bool, (first, accessions, refetch or reason, cancel)))
+    if choices > 1 or (last and not first) or (not choices and (pacs or method or dry_run)):
+        raise typer.BadParameter("Give one of --from, --accessions, --refetch and --cancel.")
+    end = last.date() if last else date.today()
+    if first and not _EARLIEST <= first.date() <= min(end, date.today()):
+        raise typer.BadParameter("--from must lie after 1949, and not after --to or today.")
+    try:
+        asked = request.Request(
+            pacs=valid_destination(pacs) if pacs else None,
+            method=method.value if method else None,
+            dry_run=dry_run,
+        )
+    except ValueError as error:
+        raise typer.BadParameter(f"{error}.", param_hint="--pacs") from None
+    site = open_site(home)
+    if first:
+        request.request_dates(site, asked, first.date(), min(end, date.today()))
+    elif accessions:
+        request.request_accessions(site, asked, read_accessions(accessions, encoding))
+    elif refetch or reason:
+        request.request_refetch(site, asked, reason or [])
+    elif cancel:
+        request.cancel(site)
+    _report(site, _now(site) if detach else _follow(site), as_json)
+
+
+def describe(now: "Progress") -> str:
+    if now.state == "searching":
+        text = f"searching, {now.found} studies found, {now.queries_left} queries left"
+    elif now.dry_run:
+        text = f"dry run {now.state}, {now.found} studies found, {now.known} here already"
+    else:
+        counts = {
+            "here already": now.known,
+            "without a usable image": now.nothing_usable,
+            "failed": now.failed,
+        }
+        others = "".join(f", {count} {name}" for name, count in counts.items() if count)
+        text = f"{now.state}, {now.fetched} of {now.found} studies fetched{others}"
+    return f"{now.request}: {text}." + (f" Waiting: {now.note}" if now.note else "")
+
+
+def _now(site: "Site") -> "Progress":
+    from agent.workflows.backfill.progress import progress_of
+
+    now = progress_of(site)
+    if now is None or now.state == "preparing":
+        raise NotFoundError(
+            "No backfill has been asked for.", "Give --from, --accessions or --refetch."
+        )
+    return now
+
+
+def _follow(site: "Site") -> "Progress":
+    """Progress goes to standard error, as lines that also suit a log."""
+    from store import lock
+
+    said, said_at, has_estimated = "", 0.0, False
+    try:
+        while (now := _now(site)).state in ("searching", "fetching"):
+            if not lock.is_held(site.lock):
+                raise DensaError(
+                    "The backfill is saved, but the daemon that does it is not running.",
+                    "Start it with `densa serve`, and follow with `densa backfill`.",
+                )
+            if now.state == "fetching" and now.waiting and not has_estimated:
+                warn(_estimate(site, now))
+                has_estimated = True
+            if describe(now) != said and time.monotonic() > said_at + _REPORT_SECONDS:
+                said, said_at = describe(now), time.monotonic()
+                warn(said)
+            time.sleep(0.25)
+    except KeyboardInterrupt:
+        warn("The backfill goes on. `densa backfill` follows it, and --cancel ends it.")
+        raise
+    return now
+
+
+def _estimate(site: "Site", now: "Progress") -> str:
+    minutes = now.waiting / site.live_settings.backfill.studies_per_minute
+    duration = f"{minutes / 60:.0f} hours" if minutes >= 120 else f"{minutes:.1f} minutes"
+    verdict = "" if now.needed_bytes <= now.room_bytes else " It will pause when that is used up."
+    return (
+        f"{now.waiting} studies to fetch: at least {duration}, and about "
+        f"{size(now.needed_bytes)}. There is room for {size(now.room_bytes)}.{verdict}"
+    )
+
+
+def _report(site: "Site", now: "Progress", as_json: bool) -> None:
+    from agent.workflows.backfill.progress import problems_of
+
+    problems = problems_of(site)
+    if as_json:
+        print_json(vars(now) | {"problems": problems})
+    else:
+        for line in (*problems, describe(now)):
+            say(line)
+        if now.dry_run and now.state == "done":
+            say(_estimate(site, now))
+    raise typer.Exit(1 if now.state == "done" and (now.failed or now.incomplete_searches) else 0)

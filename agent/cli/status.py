@@ -1,0 +1,156 @@
+"""How the site stands, and the story of one study."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from agent.cli.backfill import describe
+from agent.cli.options import Home, Json, open_site
+from agent.terminal import print_json, print_table, say, size
+
+if TYPE_CHECKING:
+    from agent.workflows.status import Status
+    from agent.workflows.trace import Received, Trace
+
+app = typer.Typer()
+
+
+@app.command()
+def status(home: Home, as_json: Json = False) -> None:
+    """Show how the site stands, and what has left it."""
+    from agent.workflows.status import status_of
+
+    now = status_of(open_site(home))
+    if as_json:
+        print_json(now)
+    else:
+        print_table((), [*_pacs_rows(now), *_learning_rows(now)])
+
+
+@app.command()
+def trace(
+    accession: Annotated[str, typer.Argument(help="An accession number, or a study's UID.")],
+    home: Home,
+    as_json: Json = False,
+) -> None:
+    """Tell what came of a study, what was used and why, and what was sent."""
+    from agent.workflows.trace import trace
+
+    site = open_site(home)
+    studies = trace(site, accession)
+    if as_json:
+        print_json(studies)
+        return
+    for study in studies:
+        _print_trace(study, bool(site.settings.results.pacs))
+
+
+def _pacs_rows(now: "Status") -> Iterator[tuple[str, str]]:
+    images, disk, results = now.images, now.disk, now.results
+    yield "Site", now.site
+    yield "Daemon", "running" if now.running else "stopped. Start it with `densa serve`."
+    yield "DICOM", now.dicom
+    for syntax in now.failed_syntaxes:
+        yield "", f"{syntax} fails its self-test, and is not offered. Reinstall Densa."
+    yield "REST", now.http
+    yield "Images", f"{images.received} received, {images.pending} pending, {images.usable} usable"
+    for reason, count in images.set_aside.items():
+        setting = now.admitted_by.get(reason)
+        yield "", f"{count} set aside: {reason}" + (f" (to admit: {setting})" if setting else "")
+    if not disk.free_bytes:
+        yield "Disk", "below dicom.min_free_mb, so images are refused. Make room."
+    elif disk.days_until_full is None:
+        yield "Disk", f"{size(disk.free_bytes)} free, and no recent traffic to fill it"
+    else:
+        days = f"full in {disk.days_until_full:,} days at {size(disk.bytes_per_day)} a day"
+        yield "Disk", f"{size(disk.free_bytes)} free, {days}"
+    counts = f"{results.sent} objects sent, {results.waiting} waiting, {results.held} held"
+    yield (
+        "Results",
+        f"to {results.pacs}: {counts}" if results.pacs else "not sent. See results.pacs.",
+    )
+    if results.failure:
+        yield "", results.failure
+    if now.backfill:
+        yield "Backfill", describe(now.backfill)
+
+
+def _learning_rows(now: "Status") -> Iterator[tuple[str, str]]:
+    studies = now.studies
+    yield "Studies", f"{studies.total}, {studies.labelled} labelled, {studies.pending} pending"
+    yield "Patients", ", ".join(f"{count} {split}" for split, count in now.patients.items())
+    yield "Model", now.model or "none, so studies are not assessed. See `densa model list`."
+    if joined := now.federation:
+        yield "Federation", f"{joined.site} at {joined.coordinator}: {joined.connection}"
+    else:
+        yield "Federation", "not enrolled. Join with `densa enroll INVITATION`."
+    yield "Sent", size(sum(each.bytes for each in now.sent.values()))
+    for kind, each in now.sent.items():
+        yield "", f"{kind}: {each.messages} x, {size(each.bytes)}"
+    if now.failing_jobs:
+        yield "Failing", f"{now.failing_jobs} jobs are being retried. See the log."
+
+
+def _print_trace(study: "Trace", sends: bool) -> None:
+    number, day = study.accession_number or "none", study.study_date or "unknown"
+    say(f"Study {study.study_instance_uid}, accession {number}, date {day}")
+    images = [
+        (
+            _local(each.received_at),
+            each.sender or "import",
+            " ".join(filter(None, (each.laterality, each.view))) or None,
+            each.sop_instance_uid,
+            _outcome(each),
+        )
+        for each in study.images
+    ]
+    _section(("Received", "From", "View", "Instance", "Outcome"), images)
+    results = [
+        (
+            _local(each.made_at),
+            each.revision,
+            each.model,
+            f"density {each.density} from {each.images_used} images"
+            if each.density
+            else f"not assessed, {each.reason}: {each.detail}",
+        )
+        for each in study.results
+    ]
+    _section(("Assessed", "Revision", "Model", "Result"), results)
+    deliveries = [
+        (
+            _local(each.changed_at),
+            each.revision,
+            each.kind,
+            each.sop_instance_uid,
+            f"{each.state}: {each.note}" if each.note else each.state,
+        )
+        for each in study.deliveries
+    ]
+    _section(("To PACS", "Revision", "Object", "Instance", "State"), deliveries)
+    say("")
+    if study.pending:
+        say(f"A result is still to come. {study.arriving} objects wait to be read.")
+    elif not deliveries:
+        cause = "was not set then. To send one, send the study again" if sends else "is not set"
+        say(f"Nothing was sent to PACS, since results.pacs {cause}.")
+
+
+def _outcome(image: "Received") -> str:
+    text = f"{image.reason}: {image.detail}" if image.reason else "used" if image.used else "usable"
+    text += f" See {image.admitted_by}." if image.admitted_by else ""
+    return text + (
+        f" (content {image.version}, which replaced another)" if image.version > 1 else ""
+    )
+
+
+def _section(header: tuple[str, ...], rows: Sequence[Sequence[object]]) -> None:
+    if rows:
+        say("")
+        print_table(header, rows)
+
+
+def _local(timestamp: str) -> str:
+    return f"{datetime.fromisoformat(timestamp).astimezone():%Y-%m-%d %H:%M:%S}"

@@ -1,0 +1,44 @@
+"""The site's DICOM node, from its settings."""
+
+import logging
+from functools import partial
+
+from agent.home.site import Site
+from agent.workflows.age import is_old
+from agent.workflows.kinds import FAILED_SYNTAXES
+from agent.workflows.routes import credentials_of
+from birads.errors import DensaError
+from dicom_bridge.decoders import Decoders
+from dicom_bridge.intake import Intake, Limits
+from dicom_bridge.receiver import Door
+from dicom_bridge.syntaxes import SYNTAXES
+
+log = logging.getLogger(__name__)
+
+
+def door_of(site: Site, decoders: Decoders) -> Door:
+    """It offers only the transfer syntaxes that pass their self-test on this host."""
+    dicom = site.settings.dicom
+    tls = credentials_of(site).server() if dicom.tls else None
+    syntaxes = [syntax for syntax in SYNTAXES if decoders.decodes(syntax)]
+    failed = [syntax.name for syntax in SYNTAXES if syntax not in syntaxes]
+    site.facts.set(FAILED_SYNTAXES, failed)
+    if not syntaxes:
+        raise DensaError("No transfer syntax passes its self-test.", "Reinstall Densa.")
+    for name in failed:
+        log.warning("%s fails its self-test, and is not offered. Reinstall Densa.", name)
+    return Door(
+        ae_title=dicom.ae_title,
+        host=dicom.listen_host,
+        port=dicom.port,
+        peers=dicom.peers,
+        max_associations=dicom.max_associations,
+        syntaxes=syntaxes,
+        tls=tls,
+    )
+
+
+def intake_of(site: Site) -> Intake:
+    dicom = site.settings.dicom
+    limits = Limits(dicom.max_object_mb << 20, dicom.min_free_mb << 20)
+    return Intake(site.spool, site.scratch, limits, partial(is_old, site))

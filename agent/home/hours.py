@@ -1,0 +1,30 @@
+"""A span of the day, such as 19:00-06:00."""
+
+import re
+from dataclasses import dataclass
+from datetime import time
+
+_SPAN = re.compile(r"(\d{1,2})(?:[:.]([0-5]\d))? *[-\u2013] *(\d{1,2})(?:[:.]([0-5]\d))?", re.ASCII)
+_DAY = 24 * 60
+
+
+@dataclass(frozen=True)
+class Hours:
+    """Minutes from midnight. The end is not included, and may lie in the next day."""
+
+    start: int
+    end: int
+
+    @classmethod
+    def parse(cls, text: str) -> "Hours":
+        if match := _SPAN.fullmatch(text.strip()):
+            start, end = (60 * int(match[at]) + int(match[at + 1] or 0) for at in (1, 3))
+            if start != end and start < _DAY and end <= _DAY:
+                return cls(start, end)
+        raise ValueError("write two different times on the 24-hour clock, as in 19:00-06:00")
+
+    def __contains__(self, moment: time) -> bool:
+        minute = 60 * moment.hour + moment.minute
+        if self.start < self.end:
+            return self.start <= minute < self.end
+        return minute >= self.start or minute < self.end

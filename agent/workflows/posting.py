@@ -1,0 +1,113 @@
+"""Decide which results go to PACS, and keep the names that they need to be filed there."""
+
+import hashlib
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+
+from pydicom import uid
+
+from agent.home.settings import Results
+from agent.home.site import Site
+from agent.workflows.age import is_old
+from agent.workflows.kinds import DELIVER, REPORT, SUMMARY
+from birads.reading import Reading
+from birads.reasons import Reason
+from birads.result import Result
+from store.site.outbox import Entry, State
+
+SWITCHED_OFF = "The site has switched this off. See results.pacs."
+NO_IDENTITY = "The patient's name and ID are not kept. Send the study again."
+NO_PROMOTED_MODEL = "No promoted model stands behind this result."
+_OLD = "The study is older than dicom.old_after_days."
+_NO_PATIENT = "The study does not name exactly one patient."
+_NO_MAMMOGRAM = "The study holds no mammogram."
+
+_REPORT_CLASSES = {
+    "comprehensive-3d": uid.Comprehensive3DSRStorage,
+    "comprehensive": uid.ComprehensiveSRStorage,
+}
+_NO_RESULT_DUE = (Reason.OWN_RESULT, Reason.NOT_A_MAMMOGRAM)
+
+
+def wanted_classes(settings: Results) -> dict[str, str]:
+    """The SOP class of each kind of object that the site sends."""
+    classes = {
+        REPORT: _REPORT_CLASSES.get(settings.report),
+        SUMMARY: uid.SecondaryCaptureImageStorage if settings.summary else None,
+    }
+    return {kind: each for kind, each in classes.items() if each and settings.pacs}
+
+
+def post(site: Site, result: Result, patient: str | None) -> None:
+    """Enter a study's latest result in the outbox. Call it in the transaction that stores it."""
+    study = result.study_instance_uid
+    assert study is not None
+    for entry in site.outbox.entries(study):
+        if entry.is_due and entry.revision < result.revision:
+            site.outbox.give_up(entry, State.SUPERSEDED)
+    entries = site.outbox.entries(study)
+    arrived = [entry for entry in entries if entry.may_have_arrived]
+    # A result that is withdrawn for want of one patient goes where its predecessor went.
+    patient = patient or (arrived[-1].patient if arrived else None)
+    held, gist = _objection(site, result, patient, bool(arrived)), _gist(result, patient)
+    classes = {
+        kind: sop_class
+        for kind, sop_class in wanted_classes(site.live_settings.results).items()
+        if _is_news([each for each in entries if each.kind == kind], result.revision, gist, held)
+    }
+    site.outbox.post(study, result.revision, patient, gist, classes, held)
+    if classes and not held:
+        site.queue.put(DELIVER, study)
+
+
+def keep_identity(site: Site, reading: Reading, reconsider: Callable[[str], None]) -> None:
+    """Keep a name only where a result may go. One that was held for want of it can then go."""
+    header, identity = reading.header, reading.identity
+    if not (header and identity and site.live_settings.results.pacs):
+        return
+    study, patient = header.study_instance_uid, site.images.patient_of(header)
+    if reading.reason in _NO_RESULT_DUE or site.identities.get(study, patient) == identity:
+        return
+    has_gone = any(entry.may_have_arrived for entry in site.outbox.entries(study))
+    if has_gone or not is_old(site, header.study_date):
+        with site.db.transaction():
+            site.identities.keep(study, patient, identity)
+            if not has_gone and site.studies.latest_result(study):
+                reconsider(study)
+
+
+def forget_identities(site: Site) -> None:
+    settings = site.live_settings.results
+    days = settings.keep_identity_days if settings.pacs else 0
+    site.identities.forget_before(datetime.now(UTC) - timedelta(days=days))
+
+
+def _objection(site: Site, result: Result, patient: str | None, has_gone: bool) -> str | None:
+    """Once a result is in PACS it is kept right, whatever has become of its study."""
+    study = site.studies.get(result.study_instance_uid or "")
+    assert study is not None
+    if result.model is None:
+        return NO_PROMOTED_MODEL
+    if not has_gone:
+        if is_old(site, study.study_date):
+            return _OLD
+        if all(image.reason in _NO_RESULT_DUE for image in result.images):
+            return _NO_MAMMOGRAM
+        if patient is None:
+            return _NO_PATIENT
+    return None if site.identities.get(study.uid, patient) else NO_IDENTITY
+
+
+def _is_news(entries: list[Entry], revision: int, gist: str, held: str | None) -> bool:
+    last = entries[-1] if entries else None
+    if last and last.revision == revision and (last.is_due or (held and last.note == held)):
+        return False
+    arrived = [entry for entry in entries if entry.may_have_arrived]
+    return not (arrived and arrived[-1].state is State.SENT and arrived[-1].gist == gist)
+
+
+def _gist(result: Result, patient: str | None) -> str:
+    """A revision that only lists one more unused image is not worth a reader's attention."""
+    used = tuple(image for image in result.images if image.used)
+    shown = result.model_copy(update={"revision": 0, "images": used})
+    return hashlib.sha256(f"{patient}{shown.model_dump_json()}".encode()).hexdigest()

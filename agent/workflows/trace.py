@@ -1,0 +1,133 @@
+"""A study's whole story: what came, what was used and why, and what was sent."""
+
+from dataclasses import dataclass
+
+from agent.home.site import Site
+from agent.workflows.kinds import ASSESS
+from birads.density import Density
+from birads.errors import NotFoundError
+from birads.header import Side
+from birads.reasons import Reason
+from birads.result import Result
+from birads.screening import ADMITTED_BY
+from store.site.catalogue import Listed
+from store.site.outbox import State
+
+
+@dataclass(frozen=True)
+class Received:
+    """``sender`` is None for an import. ``version`` is above 1 if the content was replaced."""
+
+    sop_instance_uid: str
+    received_at: str
+    sender: str | None
+    transfer_syntax: str | None
+    version: int
+    laterality: Side | None
+    view: str | None
+    used: bool
+    reason: Reason | None
+    detail: str | None
+    admitted_by: str | None
+
+
+@dataclass(frozen=True)
+class Revision:
+    revision: int
+    made_at: str
+    status: str
+    density: Density | None
+    reason: Reason | None
+    detail: str | None
+    model: str | None
+    images_used: int
+
+
+@dataclass(frozen=True)
+class Delivery:
+    revision: int
+    kind: str
+    sop_instance_uid: str
+    state: State
+    note: str | None
+    changed_at: str
+
+
+@dataclass(frozen=True)
+class Trace:
+    """``arriving`` counts the objects that wait to be read. ``pending``: a result is to come."""
+
+    study_instance_uid: str
+    accession_number: str | None
+    study_date: str | None
+    arriving: int
+    pending: bool
+    images: list[Received]
+    results: list[Revision]
+    deliveries: list[Delivery]
+
+
+def trace(site: Site, number: str) -> list[Trace]:
+    """The studies with this accession number, or the one with this UID."""
+    number = number.strip()
+    uids = site.studies.with_accession(number)
+    if not uids and (site.spool.waiting(number) or site.studies.get(number)):
+        uids = [number]
+    if not uids:
+        raise NotFoundError(
+            "No study with this accession number or UID has reached Densa.",
+            "Check the number, the routing rule in PACS, and the log for a refused sender.",
+        )
+    return [_trace(site, uid) for uid in uids]
+
+
+def _trace(site: Site, uid: str) -> Trace:
+    arriving, queued = site.spool.waiting(uid), site.queue.holds(ASSESS, uid)
+    study, revisions = site.studies.get(uid), site.studies.revisions(uid)
+    latest = revisions[-1][1] if revisions else None
+    return Trace(
+        study_instance_uid=uid,
+        accession_number=study.accession if study else next(iter(arriving), None),
+        study_date=study.study_date if study else None,
+        arriving=len(arriving),
+        pending=bool(arriving) or queued,
+        images=[_received(image, latest) for image in site.catalogue.of_study(uid)],
+        results=[
+            Revision(
+                each.revision,
+                made_at,
+                each.status,
+                each.density,
+                each.reason,
+                each.detail,
+                each.model.id if each.model else None,
+                sum(image.used for image in each.images),
+            )
+            for made_at, each in revisions
+        ],
+        deliveries=[
+            Delivery(each.revision, each.kind, each.sop_uid, each.state, each.note, each.changed_at)
+            for each in site.outbox.entries(uid)
+        ],
+    )
+
+
+def _received(image: Listed, result: Result | None) -> Received:
+    header, judged = image.header, result.images if result else ()
+    verdict = next(
+        (each for each in judged if each.sop_instance_uid == header.sop_instance_uid), None
+    )
+    reason = image.reason or (verdict.reason if verdict else None)
+    return Received(
+        sop_instance_uid=header.sop_instance_uid,
+        received_at=image.received_at,
+        sender=image.sender,
+        transfer_syntax=image.syntax,
+        version=image.version,
+        laterality=header.acquisition.laterality,
+        view=header.acquisition.view,
+        used=bool(verdict and verdict.used and not reason),
+        reason=reason,
+        detail=reason.sentence if reason else None,
+        admitted_by=ADMITTED_BY.get(reason) if reason else None,
+    )

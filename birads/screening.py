@@ -1,0 +1,30 @@
+"""What a site admits beyond standard digital mammograms, and what it keeps out as test images."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from birads.reasons import Reason
+from birads.value import Value
+
+_Word = Annotated[str, Field(min_length=1, max_length=64)]
+
+
+class Screening(Value):
+    synthetic_2d: bool = False
+    computed_radiography: bool = False
+    film: bool = False
+    image_types: tuple[_Word, ...] = Field((), max_length=64)
+    test_patient_ids: tuple[_Word, ...] = Field((), max_length=64)
+
+
+STANDARD = Screening()
+
+ADMITTED_BY = {
+    Reason.SYNTHETIC_2D: "screening.synthetic_2d",
+    Reason.COMPUTED_RADIOGRAPHY: "screening.computed_radiography",
+    Reason.FILM: "screening.film",
+    Reason.UNKNOWN_IMAGE_TYPE: "screening.image_types",
+    Reason.TEST_PATIENT: "screening.test_patient_ids",
+}
+"""The setting that decides about each reason that a site can overrule."""

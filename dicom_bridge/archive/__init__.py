@@ -1,0 +1,1 @@
+"""Query and retrieve in an archive, by the Study Root model."""

@@ -1,0 +1,72 @@
+"""What a JPEG, JPEG-LS or JPEG 2000 stream says about itself, and JPEG 2000 at a lower size."""
+
+from collections.abc import Iterator
+from io import BytesIO
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL.Jpeg2KImagePlugin import Jpeg2KImageFile
+
+_JPEG_START, _JPEG_2000_START = b"\xff\xd8", b"\xff\x4f\xff\x51"
+_DCT_FRAMES = {0xC0, 0xC1, 0xC2, 0xC5, 0xC6, 0xC9, 0xCA, 0xCD, 0xCE}  # ITU-T T.81 table B.1
+_JPEG_LS_FRAME, _START_OF_SCAN = 0xF7, 0xDA
+_SIZE, _CODING_STYLE, _START_OF_TILE = 0x51, 0x52, 0x90  # ITU-T T.800 table A.2
+_HEADER_BYTES = 1 << 16
+# Averaging by wavelet overshoots at edges. More than this means junk in the unused high bits.
+_OVERSHOOT = 1.25
+
+
+def is_lossy(stream: bytes) -> bool:
+    """A DCT, a near-lossless JPEG-LS scan or an irreversible wavelet."""
+    segments = dict(_segments(stream))
+    if _CODING_STYLE in segments:
+        return segments[_CODING_STYLE][9:10] == b"\0"
+    if _JPEG_LS_FRAME in segments:
+        return any(segments.get(_START_OF_SCAN, b"")[3:4])
+    return not _DCT_FRAMES.isdisjoint(segments)
+
+
+def reduced_jpeg_2000(
+    stream: bytes, shape: tuple[int, int], bits: int, halvings: int
+) -> NDArray[np.uint16] | None:
+    """Decode only the coarse wavelet levels, or return None if this stream does not allow it."""
+    segments = dict(_segments(stream))
+    size, style = segments.get(_SIZE, b""), segments.get(_CODING_STYLE, b"")
+    if len(size) != 39 or len(style) < 10 or size[36] >= 16:  # one unsigned component
+        return None
+    precision, halvings = size[36] + 1, min(halvings, style[5])
+    try:
+        image = _Reducible(BytesIO(stream))
+        if not halvings or image.size != shape[::-1]:
+            return None
+        pixels = image.halved(halvings)
+    except (OSError, SyntaxError, ValueError):
+        return None
+    values = pixels >> (8 * pixels.itemsize - precision)  # Pillow scales up to the full word
+    if values.max() > _OVERSHOOT * 2**bits:
+        return None
+    return np.minimum(values.astype(np.uint16), np.uint16(2**bits - 1))
+
+
+class _Reducible(Jpeg2KImageFile):
+    def halved(self, times: int) -> NDArray[np.uint8 | np.uint16]:
+        # Pillow rounds the reduced size to the nearest, and then fails since the codec rounds up.
+        width, height = (-(-side >> times) << times for side in self.size)
+        self._size = width, height
+        self.reduce = times
+        self.load()
+        return np.asarray(self)
+
+
+def _segments(stream: bytes) -> Iterator[tuple[int, bytes]]:
+    """The main header's markers and their content."""
+    at = 0 if stream.startswith(_JPEG_START) else stream.find(_JPEG_2000_START, 0, _HEADER_BYTES)
+    if at < 0:
+        return
+    at += 2
+    while at + 4 <= min(len(stream), _HEADER_BYTES) and stream[at] == 0xFF:
+        marker, length = stream[at + 1], int.from_bytes(stream[at + 2 : at + 4])
+        yield marker, stream[at + 4 : at + 2 + length]
+        if marker in (_START_OF_SCAN, _START_OF_TILE):
+            return
+        at += 2 + length

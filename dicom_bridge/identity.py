@@ -1,0 +1,44 @@
+"""The attributes by which PACS files an object under its patient and study."""
+
+import re
+
+from pydicom.charset import python_encoding
+from pydicom.dataset import Dataset
+
+from birads.dates import parse_date
+from birads.header import Identity
+from dicom_bridge.attributes import term, text, texts
+
+_COPIED = (
+    "PatientName",
+    "PatientID",
+    "IssuerOfPatientID",
+    "AccessionNumber",
+    "StudyID",
+    "StudyDescription",
+    "ReferringPhysicianName",
+)
+_TIME = re.compile(r"([01]\d|2[0-3])([0-5]\d([0-5]\d(\.\d{1,6})?)?)?", re.ASCII)
+# What pydicom reads a missing or unknown character set as, so writing it keeps the bytes.
+_LATIN_1 = "ISO_IR 100"
+
+
+def read_identity(dataset: Dataset) -> Identity:
+    """Copy names and numbers as they are. Blank the dates, time and sex that are not valid."""
+    values = {keyword: text(dataset, keyword) for keyword in _COPIED}
+    for keyword in ("PatientBirthDate", "StudyDate"):
+        day = parse_date(text(dataset, keyword))
+        values[keyword] = day.isoformat().replace("-", "") if day else ""
+    time, sex = text(dataset, "StudyTime").replace(":", ""), term(dataset, "PatientSex")
+    values["StudyTime"] = time if _TIME.fullmatch(time) else ""
+    values["PatientSex"] = sex if sex in ("F", "M", "O") else ""
+    return Identity(character_set=_character_set(dataset), attributes=values)
+
+
+def _character_set(dataset: Dataset) -> tuple[str, ...]:
+    stated = [
+        re.sub(r"^ISO.2022.IR.", "ISO 2022 IR ", re.sub(r"^ISO.IR.", "ISO_IR ", each))
+        for each in texts(dataset, "SpecificCharacterSet")
+    ]
+    is_known = any(stated) and all(each in python_encoding for each in stated)
+    return tuple(stated) if is_known and stated != ["ISO_IR 6"] else (_LATIN_1,)

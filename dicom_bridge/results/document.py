@@ -1,0 +1,96 @@
+"""What the report and the summary are both made from, and the header that they share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from importlib.metadata import version
+
+from pydicom import config
+from pydicom.datadict import dictionary_VR
+from pydicom.dataelem import DataElement
+from pydicom.dataset import Dataset
+
+from birads.header import RESULT_MANUFACTURER, Identity
+from birads.reading import Reading
+from birads.result import ImageResult, Result
+
+_TYPE_3 = ("IssuerOfPatientID", "StudyDescription")
+
+
+@dataclass(frozen=True)
+class Instance:
+    sop_class: str
+    series_uid: str
+    sop_uid: str
+
+    def reference(self) -> Dataset:
+        item = Dataset()
+        item.ReferencedSOPClassUID, item.ReferencedSOPInstanceUID = self.sop_class, self.sop_uid
+        return item
+
+
+@dataclass(frozen=True)
+class Replaced:
+    instance: Instance
+    result: Result
+
+
+@dataclass(frozen=True)
+class Source:
+    """An image that the result names. ``instance`` is None if its UIDs cannot be cited."""
+
+    result: ImageResult
+    reading: Reading
+    instance: Instance | None
+
+
+@dataclass(frozen=True)
+class Document:
+    """The same document always gives the same object, so a retry is a plain resend.
+
+    ``replaced`` has the objects of this kind that went before, oldest first.
+    """
+
+    result: Result
+    identity: Identity
+    images: Sequence[Reading]
+    instance: Instance
+    made_at: datetime
+    device_uid: str
+    replaced: Sequence[Replaced] = ()
+
+    @property
+    def sources(self) -> list[Source]:
+        named = {image.sop_instance_uid: image for image in self.result.images}
+        sources = []
+        for reading in self.images:
+            if (header := reading.header) and header.sop_instance_uid in named:
+                sop_class = header.acquisition.sop_class_uid
+                uids = sop_class, header.series_instance_uid, header.sop_instance_uid
+                instance = Instance(*uids) if all(uids) else None
+                sources.append(Source(named[header.sop_instance_uid], reading, instance))
+        return sorted(sources, key=lambda source: source.result.sop_instance_uid or "")
+
+    @property
+    def replacement_note(self) -> str | None:
+        if not self.replaced:
+            return None
+        last = self.replaced[-1].result
+        said = f"density {last.density}" if last.density else "not assessed"
+        return f"Revision {self.result.revision} replaces revision {last.revision} ({said})."
+
+    def stamp(self, dataset: Dataset, title: str) -> Dataset:
+        """File an object with its study. PACS must find its own values, so none is checked."""
+        dataset.SpecificCharacterSet = list(self.identity.character_set)
+        for keyword, value in self.identity.attributes.items():
+            if value or keyword not in _TYPE_3:
+                vr = dictionary_VR(keyword)
+                dataset.add(DataElement(keyword, vr, value, validation_mode=config.IGNORE))
+        for prefix in ("InstanceCreation", "Content", "Series"):
+            setattr(dataset, f"{prefix}Date", f"{self.made_at:%Y%m%d}")
+            setattr(dataset, f"{prefix}Time", f"{self.made_at:%H%M%S}")
+        revised = f", REVISED ({self.result.revision})" if self.replaced else ""
+        dataset.SeriesDescription = f"Densa {title}{revised}"
+        dataset.Manufacturer = dataset.ManufacturerModelName = RESULT_MANUFACTURER
+        dataset.SoftwareVersions = version("densa")
+        return dataset

@@ -1,0 +1,80 @@
+"""Questions about the stored images that need no picture."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from birads.header import Header
+from birads.reasons import Reason
+from store.database import Database
+
+_STANDARD_VIEWS = {(side, view) for side in "LR" for view in ("CC", "MLO")}
+
+
+@dataclass(frozen=True)
+class Listed:
+    """``version`` counts the different contents that have come for this image."""
+
+    header: Header
+    reason: Reason | None
+    sender: str | None
+    syntax: str | None
+    version: int
+    received_at: str
+
+
+class Catalogue:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def of_study(self, study_uid: str) -> list[Listed]:
+        rows = self._db.rows(
+            """SELECT header, reason, sender, syntax, version, received_at
+               FROM images WHERE study_uid = ? ORDER BY id""",
+            [study_uid],
+        )
+        for row in rows:
+            row["header"] = Header.model_validate_json(row["header"])
+            row["reason"] = row["reason"] and Reason(row["reason"])
+        return [Listed(**row) for row in rows]
+
+    def is_complete(self, study_uid: str) -> bool:
+        """Whether the four standard views are in and usable, and all is of one patient."""
+        rows = self._db.rows(
+            """SELECT json_extract(header, '$.acquisition.laterality') AS side,
+                      json_extract(header, '$.acquisition.view') AS view
+               FROM images WHERE study_uid = ? AND reason IS NULL""",
+            [study_uid],
+        )
+        views = {(row["side"], row["view"]) for row in rows}
+        return views >= _STANDARD_VIEWS and self.patient(study_uid) is not None
+
+    def patient(self, study_uid: str) -> str | None:
+        """The pseudonym of a study's patient, if it has exactly one."""
+        patient: str | None = self._db.value(
+            """SELECT iif(count(DISTINCT patient) = 1, min(patient), NULL)
+               FROM images WHERE study_uid = ?""",
+            [study_uid],
+        )
+        return patient
+
+    def count_by_reason(self) -> dict[str | None, int]:
+        """Usable images are counted under None."""
+        rows = self._db.rows(
+            """SELECT reason, count(*) AS n FROM images WHERE reason NOT NULL GROUP BY reason
+               UNION ALL SELECT NULL, count(*) - (SELECT count(*) FROM images WHERE reason NOT NULL)
+               FROM images"""
+        )
+        return {row["reason"]: row["n"] for row in rows}
+
+    def studies_with(self, reasons: Sequence[str], rendered_before: int) -> list[str]:
+        """The studies with an image set aside for such a reason, or by an older rendering."""
+        rows = self._db.rows(
+            f"""SELECT DISTINCT study_uid FROM images WHERE study_uid NOT NULL
+                AND (render_version < ? OR reason IN ({", ".join("?" * len(reasons))}))""",
+            [rendered_before, *reasons],
+        )
+        return [row["study_uid"] for row in rows]
+
+    def recent_picture_bytes(self) -> list[int]:
+        sql = "SELECT bytes FROM images WHERE bytes NOT NULL ORDER BY id DESC LIMIT 1000"
+        return [row["bytes"] for row in self._db.rows(sql)]

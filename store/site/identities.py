@@ -1,0 +1,27 @@
+"""The one table with names, IDs and birth dates. A result needs them to be filed in PACS."""
+
+from datetime import datetime
+
+from birads.header import Identity
+from store.database import Database, timestamp
+
+
+class Identities:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def keep(self, study_uid: str, patient: str, identity: Identity) -> None:
+        self._db.execute(
+            "INSERT OR REPLACE INTO identities VALUES (?, ?, ?, ?)",
+            [study_uid, patient, identity.model_dump_json(), timestamp()],
+        )
+
+    def get(self, study_uid: str, patient: str | None) -> Identity | None:
+        body = self._db.value(
+            "SELECT body FROM identities WHERE study_uid = ? AND patient = ?", [study_uid, patient]
+        )
+        return Identity.model_validate_json(body) if body else None
+
+    def forget_before(self, moment: datetime) -> None:
+        if self._db.execute("DELETE FROM identities WHERE kept_at < ?", [timestamp(moment)]):
+            self._db.value("PRAGMA wal_checkpoint(TRUNCATE)")  # the log holds them too

@@ -1,0 +1,132 @@
+"""What is to go to PACS, and what became of it. One entry is one object of one revision."""
+
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+
+from store.database import Database, timestamp
+
+
+class State(StrEnum):
+    WAITING = "waiting"
+    SENDING = "sending"  # offered, with no answer yet: it is offered again under the same UID
+    SENT = "sent"
+    UNCONFIRMED = "unconfirmed"  # given up while sending, so PACS may have it
+    SUPERSEDED = "superseded"
+    HELD = "held"
+
+
+@dataclass(frozen=True)
+class Entry:
+    """``gist`` is a hash of what a reader would see. ``note`` says why it has not gone."""
+
+    id: int
+    study_uid: str
+    revision: int
+    patient: str | None
+    gist: str
+    kind: str
+    sop_class: str
+    series_uid: str
+    sop_uid: str
+    state: State
+    note: str | None
+    created_at: str
+    changed_at: str
+
+    @property
+    def is_due(self) -> bool:
+        return self.state in (State.WAITING, State.SENDING)
+
+    @property
+    def may_have_arrived(self) -> bool:
+        return self.state in (State.SENDING, State.SENT, State.UNCONFIRMED)
+
+
+def new_uid() -> str:
+    """A UID that needs no registered root (PS3.5 B.2)."""
+    return f"2.25.{uuid.uuid4().int}"
+
+
+class Outbox:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def post(
+        self,
+        study_uid: str,
+        revision: int,
+        patient: str | None,
+        gist: str,
+        classes: Mapping[str, str],
+        held: str | None,
+    ) -> None:
+        """Add an entry for each kind and SOP class."""
+        for kind, sop_class in classes.items():
+            now = timestamp()
+            self._db.insert(
+                "outbox",
+                {
+                    "study_uid": study_uid,
+                    "revision": revision,
+                    "patient": patient,
+                    "gist": gist,
+                    "kind": kind,
+                    "sop_class": sop_class,
+                    "series_uid": new_uid(),
+                    "sop_uid": new_uid(),
+                    "state": State.HELD if held else State.WAITING,
+                    "note": held,
+                    "created_at": now,
+                    "changed_at": now,
+                },
+            )
+
+    def entries(self, study_uid: str) -> list[Entry]:
+        rows = self._db.rows("SELECT * FROM outbox WHERE study_uid = ? ORDER BY id", [study_uid])
+        return [Entry(state=State(row.pop("state")), **row) for row in rows]
+
+    def give_up(self, entry: Entry, state: State, note: str | None = None) -> None:
+        self._db.execute(
+            """UPDATE outbox SET state = iif(state = 'sending', 'unconfirmed', ?), note = ?,
+               changed_at = ? WHERE id = ? AND state IN ('waiting', 'sending')""",
+            [state, note, timestamp(), entry.id],
+        )
+
+    def begin(self, entry: Entry, sop_class: str) -> bool:
+        """Note that an object is about to be offered, unless it was superseded meanwhile."""
+        sql = """UPDATE outbox SET state = 'sending', sop_class = ?
+                 WHERE id = ? AND state IN ('waiting', 'sending')"""
+        return bool(self._db.execute(sql, [str(sop_class), entry.id]))
+
+    def sent(self, entry: Entry) -> None:
+        self._db.execute(
+            "UPDATE outbox SET state = 'sent', note = NULL, changed_at = ? WHERE id = ?",
+            [timestamp(), entry.id],
+        )
+
+    def refused(self, entry: Entry) -> None:
+        """PACS has said no, so the entry is again what it was before ``begin``."""
+        self._db.execute(
+            "UPDATE outbox SET state = ? WHERE id = ? AND state = 'sending'",
+            [entry.state, entry.id],
+        )
+
+    def explain(self, entry: Entry, note: str) -> None:
+        self._db.execute(
+            """UPDATE outbox SET note = ?, changed_at = ?
+               WHERE id = ? AND state IN ('waiting', 'sending')""",
+            [note, timestamp(), entry.id],
+        )
+
+    def count(self) -> dict[State, int]:
+        rows = self._db.rows("SELECT state, count(*) AS n FROM outbox GROUP BY state")
+        return dict.fromkeys(State, 0) | {State(row["state"]): row["n"] for row in rows}
+
+    def last_failure(self) -> str | None:
+        note: str | None = self._db.value(
+            """SELECT note FROM outbox WHERE state IN ('waiting', 'sending') AND note NOT NULL
+               ORDER BY changed_at DESC LIMIT 1"""
+        )
+        return note
