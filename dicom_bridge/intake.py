@@ -50,6 +50,7 @@ class _Incoming:
     limits: Limits
     owner: Any = field(default_factory=threading.current_thread)
     refusal: str | None = None
+    study_uid: str | None = None
     _size: int = 0
     _checked_until: int = 0
     _output: FileIO | None = None
@@ -119,7 +120,7 @@ class Intake:
             if incoming.refusal:
                 log.warning("Refused an object: %s.", incoming.refusal)
                 return OUT_OF_RESOURCES
-            self._accept(event, incoming.path)
+            self._accept(event, incoming)
         except Exception:
             log.exception("Refused an object that could not be saved. Check the disk.")
             return OUT_OF_RESOURCES
@@ -129,7 +130,10 @@ class Intake:
 
     def is_receiving(self, study_uid: str) -> bool:
         """Whether an object of this study is on its way in."""
-        return any(_peek(each.path).study_uid == study_uid for each in self._incoming.copy())
+        return any(
+            study_uid in (_peek(each.path).study_uid, each.study_uid)
+            for each in self._incoming.copy()
+        )
 
     def sweep(self) -> None:
         """Delete what associations left when they ended, in whatever way."""
@@ -159,8 +163,9 @@ class Intake:
         self._incoming.discard(incoming)
         incoming.close()
 
-    def _accept(self, event: evt.Event, path: Path) -> None:
-        association, peeked = event.assoc, _peek(path)
+    def _accept(self, event: evt.Event, incoming: _Incoming) -> None:
+        association, peeked = event.assoc, _peek(incoming.path)
+        incoming.study_uid = peeked.study_uid  # for the moment between the move and the booking
         request: Any = event.request
         peer = association.acceptor if association.is_requestor else association.requestor
         mover = (request.MoveOriginatorApplicationEntityTitle or "").strip()
@@ -173,7 +178,8 @@ class Intake:
             fetched=fetched,
         )
         can_wait = fetched or self._is_old(peeked.study_date)
-        self._spool.accept(path, arrival, Priority.BACKGROUND if can_wait else Priority.LIVE)
+        priority = Priority.BACKGROUND if can_wait else Priority.LIVE
+        self._spool.accept(incoming.path, arrival, priority)
 
 
 def _peek(path: Path) -> _Peeked:

@@ -47,7 +47,8 @@ def render(dataset: Dataset) -> tuple[Picture, str]:
     shown[padding] = 0
     # Repeated over all 16 bits, the table also masks the unused high ones.
     table = np.resize(np.rint(shown * 65535).astype(np.uint16), 1 << 16)
-    return _upright(dataset, _shrink(np.asarray(cv2.LUT(stored, table), np.uint16))), voi
+    picture = np.asarray(cv2.LUT(stored, table), np.uint16)
+    return _upright(dataset, _shrink(picture, dataset.Rows, dataset.Columns)), voi
 
 
 def _frame_attributes(dataset: Dataset, macro: str) -> Dataset:
@@ -149,11 +150,12 @@ def _halvings(*shape: int) -> int:
     return max((max(shape) // MAX_LENGTH).bit_length() - 1, 0)
 
 
-def _shrink(picture: Picture) -> Picture:
-    scale = MAX_LENGTH / max(picture.shape)
+def _shrink(picture: Picture, *full_shape: int) -> Picture:
+    """The size follows from the full image's, so it does not depend on a reduced decoding."""
+    scale = MAX_LENGTH / max(full_shape)
     if scale >= 1:
         return picture
-    height, width = (max(round(side * scale), 1) for side in picture.shape)
+    height, width = (max(round(side * scale), 1) for side in full_shape)
     for _ in range(_halvings(*picture.shape) if min(height, width) > 1 else 0):
         picture = _resize(picture, None, fx=0.5, fy=0.5)  # OpenCV halves five times as fast
     return _resize(picture, (width, height))

@@ -53,3 +53,13 @@ def decoders():
 
     with Decoders() as pool:
         yield pool
+
+
+@pytest.fixture
+def desk(site, decoders, bundle, tmp_path):
+    """A site with a promoted model, and no daemon."""
+    from tests.support.desk import Desk
+
+    desk = Desk(site, decoders, tmp_path / "in")
+    desk.serve(bundle)
+    return desk

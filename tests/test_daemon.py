@@ -1,16 +1,10 @@
-import subprocess
-
 import psutil
 import pytest
 
 from birads.errors import DensaError
 from tests.support.images import save, study
-from tests.support.running import RunningSite, densa, densa_json, eventually, system_peer
-
-
-def _dcmtk(program, running, *arguments, calling="PACS"):
-    command = [system_peer(program, "dcmtk"), "-aet", calling, "-aec", "DENSA", "127.0.0.1"]
-    return subprocess.run([*command, str(running.dicom_port), *arguments], capture_output=True)
+from tests.support.pacs import dcmtk
+from tests.support.running import RunningSite, densa, densa_json, eventually
 
 
 def _images(running):
@@ -21,10 +15,11 @@ def _images(running):
 def test_dcmtk_echoes_and_stores_and_a_stranger_cannot(tmp_path):
     paths = save(study()[:3] + study(PatientSex="M")[3:], tmp_path / "in")
     with RunningSite(tmp_path / "home", dicom__pacs=["PACS@localhost", "FAR@127.0.0.2"]) as running:
-        assert _dcmtk("echoscu", running).returncode == 0
-        assert _dcmtk("storescu", running, *paths).returncode == 0
+        assert dcmtk("echoscu", running).returncode == 0
+        assert dcmtk("storescu", running, *paths).returncode == 0
         for stranger in ("OTHER", "FAR"):
-            assert _dcmtk("echoscu", running, calling=stranger).returncode != 0
+            assert dcmtk("echoscu", running, calling=stranger).returncode != 0
+        assert dcmtk("echoscu", running, called="OTHER").returncode != 0
         expected = {"received": 4, "pending": 0, "usable": 3, "set_aside": {"male_patient": 1}}
         assert _images(running) == expected
     assert "dicom.pacs" in running.log.read_text()
@@ -37,7 +32,7 @@ def test_a_real_compressed_mammogram_is_assessed(test_data, bundle, tmp_path):
     path = test_data / "dicom/ge-mlo-jpeg-lossless.dcm"
     with RunningSite(tmp_path / "home") as running:
         running.serve_model(bundle)
-        assert _dcmtk("storescu", running, "-xs", path).returncode == 0
+        assert dcmtk("storescu", running, "-xs", path).returncode == 0
         result = running.result(pydicom.dcmread(path).StudyInstanceUID)
     assert (result["status"], list(result["breasts"])) == ("assessed", ["right"])
 
@@ -63,9 +58,11 @@ def _is_alive(process):
 
 def test_a_full_disk_refuses_instead_of_acknowledging(tmp_path):
     with RunningSite(tmp_path / "home", dicom__min_free_mb=10**12) as running:
-        with pytest.raises(DensaError, match="did not accept"):
+        with pytest.raises(DensaError, match="status A700"):
             running.send(save(study(), tmp_path / "in"))
         assert _images(running)["received"] == 0
+        assert "images are refused" in densa("status", "--home", running.home).stdout
+    assert list(running.site.scratch.iterdir()) == []
 
 
 def test_a_study_is_pending_until_it_is_complete(tmp_path):
@@ -75,6 +72,8 @@ def test_a_study_is_pending_until_it_is_complete(tmp_path):
         running.send(paths[:3])
         assert running.http.get(f"/v1/studies/{uid}").json()["status"] == "pending"
         assert _images(running)["usable"] == 3
+        running.stop()
+        running.start()
         assert running.http.get(f"/v1/studies/{uid}").json()["status"] == "pending"
         running.send(paths[3:])
         assert len(running.result(uid)["images"]) == 4

@@ -10,6 +10,7 @@ from agent.cli.main import app
 from agent.home.settings import SiteSettings
 from birads.reasons import Reason
 from birads.result import ImageResult, Result
+from dicom_bridge.conformance import with_tables
 from federation.job import Job
 from federation.protocol import Output, Refusal
 
@@ -56,6 +57,12 @@ def test_every_code_and_field_is_documented():
     fields = [*Result.model_fields, *ImageResult.model_fields]
     assert all(f"`{field}`" in _page("results.md") for field in fields)
     assert all(f"`{code}`" in _page("privacy.md") for code in [*Output, *Refusal])
+
+
+def test_the_conformance_statement_is_current():
+    page = _page("conformance.md")
+    assert with_tables(page) == page, "run `make docs`"
+    assert with_tables(page.replace("| 1.2.840.10008.1.2.5 |", "| edited |")) == page
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

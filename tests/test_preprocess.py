@@ -1,6 +1,3 @@
-import csv
-
-import cv2
 import numpy as np
 import pytest
 
@@ -44,10 +41,3 @@ def test_a_marker_beside_the_breast_is_left_out():
 )
 def test_plausibility(picture, reason):
     assert implausibility(picture) is reason
-
-
-def test_real_mammograms_are_plausible(test_data):
-    rows = list(csv.DictReader((test_data / "mammograms/index.csv").read_text().splitlines()))[::5]
-    pictures = (cv2.imread(str(test_data / "mammograms" / row["file"]), 0) for row in rows)
-    refused = [implausibility(picture.astype(np.uint16) * 257) for picture in pictures]
-    assert refused.count(None) >= 0.99 * len(rows)

@@ -9,6 +9,7 @@ from pydicom.dataset import Dataset
 from pydicom.sr.codedict import codes as standard
 
 from birads.reasons import Reason
+from birads.screening import ADMITTED_BY, Screening
 from dicom_bridge import codes
 from dicom_bridge.decoders import Decoders
 from dicom_bridge.read import read_file
@@ -21,6 +22,16 @@ def _view(value, scheme="SCT", modifier=None):
     if modifier:
         code.ViewModifierCodeSequence = _view(modifier, scheme)
     return [code]
+
+
+def _typed(*values):
+    return {"ImageType": ["DERIVED", "PRIMARY", *values]}
+
+
+def _frame_side(side):
+    group, anatomy = Dataset(), Dataset()
+    anatomy.FrameLaterality, group.FrameAnatomySequence = side, [anatomy]
+    return [group]
 
 
 @pytest.mark.parametrize(
@@ -48,10 +59,74 @@ def _view(value, scheme="SCT", modifier=None):
         ({"StudyInstanceUID": None}, "missing_uid"),
         ({"PixelData": None}, "undecodable"),
         ({"Rows": 20000, "Columns": 20000}, "too_large"),
+        ({"SOPClassUID": uid.DigitalMammographyXRayImageStorageForProcessing}, "for_processing"),
+        ({"SOPClassUID": uid.XRayRadiationDoseSRStorage}, "not_a_mammogram"),
+        ({"SOPClassUID": uid.SecondaryCaptureImageStorage}, "not_a_mammogram"),
+        ({"SOPClassUID": uid.BreastProjectionXRayImageStorageForPresentation}, "tomosynthesis"),
+        ({"NumberOfFrames": 40}, "tomosynthesis"),
+        ({"ImageType": ["ORIGINAL", "PRIMARY"], "Manufacturer": None, "Modality": "DX"}, None),
+        (_typed("TOMO_PROJ"), "tomosynthesis"),
+        (_typed("STEREO"), "biopsy"),
+        (_typed("STEREO_MINUS"), "biopsy"),
+        (_typed("POSTMARKER"), "biopsy"),
+        (_typed("POST_CONTRAST", "SUBTRACTION"), "contrast"),
+        (_typed("", "", "LOW_ENERGY"), "contrast"),
+        ({"ViewCodeSequence": _view("399162004", "SCT", "399055006")}, "spot_or_magnified"),
+        ({"PaddleDescription": "7.5cm Spot"}, "spot_or_magnified"),
+        ({"EstimatedRadiographicMagnificationFactor": 1.07}, None),
+        ({"ViewCodeSequence": _view("G-8310", "SRT")}, "specimen"),
+        ({"SeriesDescription": "Präparat"}, "specimen"),
+        ({"QualityControlImage": "YES"}, "quality_control"),
+        ({"ViewCodeSequence": None, "ViewPosition": "FLATFIELD"}, "quality_control"),
+        ({"PatientSex": "O"}, None),
+        ({"ImageLaterality": None, "Laterality": "R"}, None),
+        ({"ImageLaterality": None, "SharedFunctionalGroupsSequence": _frame_side("R")}, None),
+        ({"SharedFunctionalGroupsSequence": _frame_side("R")}, "unknown_laterality"),
+        ({"ImageLaterality": "B"}, "unknown_laterality"),
+        ({"ViewCodeSequence": None, "ViewPosition": "XCCL"}, "non_standard_view"),
+        ({"ViewCodeSequence": None, "ViewPosition": "ML"}, "non_standard_view"),
+        ({"ViewCodeSequence": None, "ViewPosition": None}, "non_standard_view"),
+        ({"PartialView": "YES"}, "partial_view"),
     ],
 )
 def test_which_images_count(attributes, reason, tmp_path):
     assert read_file(save(study(**attributes)[:1], tmp_path)[0]).reason == reason
+
+
+@pytest.mark.parametrize(
+    ("attributes", "reason", "value"),
+    [
+        (_typed("TOMOSYNTHESIS", "GENERATED_2D"), "synthetic_2d", True),
+        ({"SeriesDescription": "R CC C-View"}, "synthetic_2d", True),
+        ({"ManufacturerModelName": "FDR-3000AWS"}, "synthetic_2d", True),
+        ({"SOPClassUID": uid.ComputedRadiographyImageStorage}, "computed_radiography", True),
+        ({"DetectorType": "STORAGE"}, "computed_radiography", True),
+        ({"SOPClassUID": uid.SecondaryCaptureImageStorage, "ConversionType": "DF"}, "film", True),
+        (_typed("NEW_MODE"), "unknown_image_type", ["new_mode"]),
+    ],
+)
+def test_the_setting_that_status_names_admits_the_image(attributes, reason, value, tmp_path):
+    (path,) = save(study(**attributes)[:1], tmp_path)
+    assert read_file(path).reason == reason
+    setting = {ADMITTED_BY[reason].removeprefix("screening."): value}
+    assert read_file(path, screening=Screening(**setting)).reason is None
+
+
+def test_a_site_can_name_its_test_patients(tmp_path):
+    paths = save(study(PatientID="qc-17")[:1] + study(PatientID="17QC")[:1], tmp_path)
+    screening = Screening(test_patient_ids=["QC*"])
+    assert [read_file(path, screening=screening).reason for path in paths] == ["test_patient", None]
+
+
+def test_tomosynthesis_in_a_private_secondary_capture(tmp_path):
+    image = study(SOPClassUID=uid.SecondaryCaptureImageStorage)[0]
+    image.private_block(0x7E01, "HOLOGIC, Inc.", create=True).add_new(0x10, "OB", b"volume")
+    assert read_file(save([image], tmp_path)[0]).reason == "tomosynthesis"
+
+
+def test_real_film_decodes_and_counts_once_admitted(test_data):
+    reading = read_file(test_data / "dicom/film-12-bit-jpeg.dcm", screening=Screening(film=True))
+    assert (reading.reason, reading.header.acquisition.lossy) == (None, True)
 
 
 @pytest.mark.parametrize(

@@ -27,6 +27,27 @@ RETRIEVE = {
     "get": uid.UID("1.2.840.10008.5.1.4.1.2.2.3"),
 }
 QUERY_SYNTAXES = [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian]
+# What else a breast study holds. An archive may end a C-GET at an object that it cannot send.
+ALSO_IN_STUDIES = (
+    uid.DigitalMammographyXRayImageStorageForProcessing,
+    uid.BreastTomosynthesisImageStorage,
+    uid.BreastProjectionXRayImageStorageForPresentation,
+    uid.BreastProjectionXRayImageStorageForProcessing,
+    uid.ComputedRadiographyImageStorage,
+    uid.SecondaryCaptureImageStorage,
+    uid.UltrasoundImageStorage,
+    uid.UltrasoundMultiFrameImageStorage,
+    uid.GrayscaleSoftcopyPresentationStateStorage,
+    uid.KeyObjectSelectionDocumentStorage,
+    uid.BasicTextSRStorage,
+    uid.EnhancedSRStorage,
+    uid.ComprehensiveSRStorage,
+    uid.Comprehensive3DSRStorage,
+    uid.MammographyCADSRStorage,
+    uid.XRayRadiationDoseSRStorage,
+    uid.EncapsulatedPDFStorage,
+    uid.RawDataStorage,
+)
 MAX_ANSWERS = 10_000
 RETRIEVE_SECONDS = 600  # an archive may have to recall a study from slow storage
 
@@ -95,7 +116,7 @@ class Archive:
             cause = "gave no answer" if status is None else f"answered {status:04X}"
             raise RequestError(
                 f"{to} {cause} to a C-{method.upper()}.",
-                remedy if method == "move" else "Check its log.",
+                remedy if method == "move" else "Check its log, or try --method move.",
             )
 
     def _may_hold(self, study: str, series: str, classes: Sequence[str]) -> bool:
@@ -152,7 +173,9 @@ def retrieving(
     if method == "get":
         # A context for each syntax, so that PACS can send each image as it has stored it.
         contexts += [build_context(each, syntax) for each in classes for syntax in syntaxes]
-        roles = [build_role(each, scp_role=True) for each in classes]
+        others = [each for each in ALSO_IN_STUDIES if each not in classes]
+        contexts += [build_context(each, [*syntaxes]) for each in others]
+        roles = [build_role(each, scp_role=True) for each in (*classes, *others)]
     with associated(route, contexts, roles, [(evt.EVT_C_STORE, intake.store)]) as association:
         yield Archive(association, route)
 

@@ -76,7 +76,7 @@ class Document:
         if not self.replaced:
             return None
         last = self.replaced[-1].result
-        said = f"density {last.density}" if last.density else "not assessed"
+        said = f"density {last.density.upper()}" if last.density else "not assessed"
         return f"Revision {self.result.revision} replaces revision {last.revision} ({said})."
 
     def stamp(self, dataset: Dataset, title: str) -> Dataset:

@@ -99,7 +99,7 @@ def _breasts(page: _Page, document: Document) -> None:
         finding = breast.density.upper() if breast else "not assessed"
         centre = _MARGIN + (1 + 2 * column) * _INNER // 4
         page.text(centre, 600, f"{name.title()} breast: {finding}", 44, _BRIGHT, "mm")
-        for place, view in enumerate(("MLO", "CC")):
+        for place, view in enumerate(("CC", "MLO") if column else ("MLO", "CC")):
             side = name[0].upper()
             own = [
                 each for each in used if (each.result.laterality, each.result.view) == (side, view)

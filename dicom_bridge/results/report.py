@@ -30,7 +30,7 @@ _BREAST = Code("76752008", "SCT", "Breast")
 _MAMMOGRAPHY = Code("71651007", "SCT", "Mammography")
 _DEVICE = sr.CodedConcept("121007", "DCM", "Device")
 _COMMENT = Code("121106", "DCM", "Comment")
-_CLASSES: dict[str, type[sr.ComprehensiveSR | sr.Comprehensive3DSR]] = {
+CLASSES: dict[str, type[sr.ComprehensiveSR | sr.Comprehensive3DSR]] = {
     uid.Comprehensive3DSRStorage: sr.Comprehensive3DSR,
     uid.ComprehensiveSRStorage: sr.ComprehensiveSR,
 }
@@ -42,7 +42,7 @@ def write_report(document: Document) -> Dataset:
     instance = document.instance
     evidence = [source.instance for source in document.sources if source.instance]
     earlier = [each.instance for each in document.replaced]
-    report = _CLASSES[instance.sop_class](
+    report = CLASSES[instance.sop_class](
         evidence=[_stub(document, each) for each in evidence or [instance]],
         content=_content(document),
         series_instance_uid=instance.series_uid,

@@ -19,7 +19,7 @@ def write_summary(document: Document) -> Dataset:
     image.SeriesNumber, image.InstanceNumber = SERIES_NUMBER + document.result.revision, 1
     image.Modality, image.ConversionType = "OT", "WSD"
     image.ImageType = ["DERIVED", "SECONDARY"]
-    image.Laterality = image.PatientOrientation = None
+    image.ImageLaterality, image.PatientOrientation = "U", None
     image.BurnedInAnnotation = "YES"  # the small images keep any text that the originals have
     image.WindowCenter, image.WindowWidth = 128, 256
     used = [each.instance for each in document.sources if each.result.used and each.instance]

@@ -1,6 +1,10 @@
 """DICOM files for tests."""
 
+from copy import deepcopy
+from datetime import date
+
 import numpy as np
+from pydicom.uid import generate_uid
 
 from agent.demo.phantoms import SITES, phantom_study
 from birads.density import Density
@@ -40,3 +44,29 @@ def write_site(folder, patients, scanner=0):
         rows.append(f"{accession},{density}")
     (folder / "labels.csv").write_text("\n".join(rows))
     return folder
+
+
+def today(accession="ACC1", **attributes):
+    return study(accession, StudyDate=f"{date.today():%Y%m%d}", **attributes)
+
+
+def copies(image, count, name="P", **attributes):
+    """One-image studies of different patients, without the time that drawing each would take."""
+    for number in range(count):
+        copy = deepcopy(image)
+        copy.PatientID = copy.AccessionNumber = f"{name}{number}"
+        for keyword in ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID"):
+            setattr(copy, keyword, generate_uid(entropy_srcs=[copy.PatientID, keyword]))
+        for keyword, value in attributes.items():
+            setattr(copy, keyword, value(number) if callable(value) else value)
+        yield copy
+
+
+def another(image, name, **attributes):
+    """A further image of the same study, in a series of its own."""
+    copy = deepcopy(image)
+    for keyword in ("SeriesInstanceUID", "SOPInstanceUID"):
+        setattr(copy, keyword, generate_uid(entropy_srcs=[image.SOPInstanceUID, name, keyword]))
+    for keyword, value in attributes.items():
+        setattr(copy, keyword, value)
+    return copy

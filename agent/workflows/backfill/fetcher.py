@@ -162,12 +162,9 @@ class Fetcher:
                     archive.retrieve(method, study, each)
                 except RequestError as error:
                     failures.append(error)
-        # Of a whole study, C-GET cannot bring the classes that were not proposed.
-        is_expected = series is None and method == "get"
-        has_come = bool(site.spool.waiting(study) or site.studies.get(study))
-        if failures and not (is_expected and has_come):
+        if failures:
             raise failures[0]
-        if not has_come:
+        if not (site.spool.waiting(study) or site.studies.get(study)):
             raise RequestError(
                 f"{route.to} reports success, but nothing has arrived.",
                 f"Check that its entry for {route.ae_title} leads to this host and port.",

@@ -1,0 +1,106 @@
+"""The conformance statement's tables. `make docs` writes them into docs/conformance.md."""
+
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from pydicom import uid
+from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
+
+from birads.screening import STANDARD, Screening
+from dicom_bridge import codes, connection, receiver
+from dicom_bridge.archive import client
+from dicom_bridge.decoder_process import MAX_MEMORY
+from dicom_bridge.decoders import TIME_LIMIT_SECONDS
+from dicom_bridge.read import MAX_PIXELS
+from dicom_bridge.results import report
+from dicom_bridge.screening import usable_classes
+from dicom_bridge.sender import RESULT_SYNTAXES
+from dicom_bridge.syntaxes import LOSSLESS, SYNTAXES
+
+_PLACE = re.compile(r"(<!-- (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+
+
+def with_tables(page: str) -> str:
+    """Fill each place between <!-- name --> and <!-- end -->."""
+    tables = _tables()
+    return _PLACE.sub(lambda place: f"{place[1]}{tables[place[2]]}\n{place[3]}", page)
+
+
+def _tables() -> dict[str, str]:
+    concepts: dict[str, list[str]] = {}
+    for value, name in codes.NAMES.items():
+        concepts.setdefault(name, []).append(value)
+    return {
+        "services": _table(("SOP class", "UID", "Role", "Transfer syntaxes"), _services()),
+        "scored": _table(("SOP class", "UID", "Assessed"), _scored()),
+        "syntaxes": _table(
+            ("Transfer syntax", "UID", "Lossless"),
+            ((each.name, each, "yes" if each in LOSSLESS else "not always") for each in SYNTAXES),
+        ),
+        "limits": _table(("Parameter", "Value"), _limits()),
+        "views": _table(("Name", "SCT", "SRT, SNM3"), ((k, *v) for k, v in concepts.items())),
+        "categories": _table(
+            ("Density", "SCT", "Meaning"),
+            ((name, code.value, code.meaning) for name, code in report.CATEGORIES.items()),
+        ),
+        "storage": _table(
+            ("SOP class", "UID", "In C-GET"),
+            (
+                (each.name, each, "yes" if each in _gettable() else "")
+                for each in sorted(filter(None, receiver.STORAGE_CLASSES))
+            ),
+        ),
+    }
+
+
+def _services() -> Iterable[Sequence[object]]:
+    def names(syntaxes: Iterable[uid.UID]) -> str:
+        return ", ".join(each.name for each in syntaxes)
+
+    yield Verification.name, Verification, "SCP", "uncompressed"
+    yield "[Storage classes](#storage-classes)", "", "SCP", "[all below](#transfer-syntaxes)"
+    for each in (*report.CLASSES, uid.SecondaryCaptureImageStorage):
+        yield uid.UID(each).name, each, "SCU", names(RESULT_SYNTAXES)
+    for each in (client.FIND, *client.RETRIEVE.values()):
+        yield each.name, each, "SCU", names(client.QUERY_SYNTAXES)
+
+
+def _scored() -> Iterable[Sequence[object]]:
+    standard = usable_classes(STANDARD)
+    yield from ((each.name, each, "always") for each in standard)
+    for setting, value in STANDARD:
+        if value is False:
+            for each in set(usable_classes(Screening.model_validate({setting: True}))) - {
+                *standard
+            }:
+                yield each.name, each, f"with `screening.{setting}`"
+
+
+def _gettable() -> set[uid.UID]:
+    return {*usable_classes(STANDARD), *client.ALSO_IN_STUDIES}
+
+
+def _limits() -> Iterable[Sequence[object]]:
+    yield "Implementation class UID", connection.IMPLEMENTATION_UID
+    yield "Implementation version name", connection.IMPLEMENTATION_NAME
+    yield "Largest PDU announced", f"{connection.MAX_PDU >> 20} MiB"
+    yield "Largest PDU, command or query answer taken", f"{connection.MAX_MESSAGE >> 20} MiB"
+    yield "Time to connect, or to associate", f"{connection.HANDSHAKE_SECONDS} s"
+    yield "Silence before an association is aborted", f"{connection.SILENCE_SECONDS} s"
+    yield "The same during C-MOVE and C-GET", f"{client.RETRIEVE_SECONDS} s"
+    yield "Connections from unlisted hosts that may wait to associate", receiver.MAX_WAITING
+    yield "Answers read of one C-FIND", f"{client.MAX_ANSWERS:,}"
+    yield "Pixels in an image that is decoded", f"{MAX_PIXELS:,}"
+    yield "Time and memory to decode it", f"{TIME_LIMIT_SECONDS:.0f} s, {MAX_MEMORY >> 30} GiB"
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = (header, ["---"] * len(header), *rows)
+    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+
+
+if __name__ == "__main__":
+    statement = Path(sys.argv[1])
+    statement.write_text(with_tables(statement.read_text()))
