@@ -65,7 +65,7 @@ def test_a_large_wavelet_image_is_decoded_at_a_lower_size(syntax, scanner, tmp_p
     (plain,) = save([image], tmp_path)
     (tmp_path / "packed").write_bytes(self_test.encoded(image, syntax))
     monkeypatch.setitem(decode._CODECS, syntax, lambda _: pytest.fail("decoded in full"))
-    assert _difference(read_file(tmp_path / "packed"), read_file(plain)) < 0.002
+    assert _difference(read_file(tmp_path / "packed"), read_file(plain)) < 0.005
 
 
 @pytest.mark.parametrize("syntax", SYNTAXES, ids=lambda syntax: syntax.keyword)

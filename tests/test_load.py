@@ -68,8 +68,10 @@ def test_among_six_senders_and_500_priors_todays_studies_are_answered_first(bund
         running.serve_model(bundle)
         senders = [_sender(running, priors[start::5]) for start in range(5)]
         eventually(lambda: site.queue.count("ingest") + site.queue.count("assess") > 150)
-        senders.append(_sender(running, urgent))
-        assert sum(len(_acknowledged(sender)) for sender in senders) == 520
+        assert len(_acknowledged(_sender(running, urgent))) == 20
+        answered = site.db.value("SELECT count(*) FROM results")
+        ahead = site.queue.count("ingest") + site.queue.count("assess")
+        assert sum(len(_acknowledged(sender)) for sender in senders) == 500
         eventually(lambda: not site.spool.count() and not site.queue.count("assess"), 300)
     first = site.db.rows(
         """SELECT accession FROM results JOIN studies ON uid = study_uid
@@ -77,4 +79,4 @@ def test_among_six_senders_and_500_priors_todays_studies_are_answered_first(bund
     )
     places = [place for place, row in enumerate(first) if row["accession"].startswith("TODAY")]
     assert (len(first), len(places), len(_stored(site))) == (505, 5, 520)
-    assert max(places) < 150  # in order of arrival, each would come after that many
+    assert max(places) - answered < 20 < 100 < ahead
