@@ -31,6 +31,10 @@ class PeerError(DensaError):
     """Another node cannot be reached, or turns Densa away. That says nothing about a study."""
 
 
+class NoContextError(PeerError):
+    """The node is up, but accepts none of the SOP classes that were proposed."""
+
+
 @dataclass(frozen=True)
 class Route:
     """How to call another node."""
@@ -117,7 +121,7 @@ def _failure(route: Route, association: Association, connected: bool) -> PeerErr
         )
     if association.rejected_contexts:
         wanted = {str(each.abstract_syntax.name) for each in association.rejected_contexts}  # type: ignore[union-attr]
-        return PeerError(
+        return NoContextError(
             f"{route.to} did not accept {' or '.join(sorted(wanted)[:3])}.",
             f"Allow that there for {route.ae_title}.",
         )

@@ -109,6 +109,7 @@ class Intake:
         self._limits = limits
         self._is_old = is_old
         self._incoming: set[_Incoming] = set()
+        self._awaited: dict[str | None, threading.Event] = {}
 
     def store(self, event: evt.Event) -> int:
         """Handle a C-STORE, from a sender or as a part of our own C-GET."""
@@ -134,6 +135,11 @@ class Intake:
             study_uid in (_peek(each.path).study_uid, each.study_uid)
             for each in self._incoming.copy()
         )
+
+    def expect(self, study_uid: str) -> threading.Event:
+        """Return an event that the study's next object sets. One study is expected at a time."""
+        self._awaited = {study_uid: threading.Event()}
+        return self._awaited[study_uid]
 
     def sweep(self) -> None:
         """Delete what associations left when they ended, in whatever way."""
@@ -180,6 +186,8 @@ class Intake:
         can_wait = fetched or self._is_old(peeked.study_date)
         priority = Priority.BACKGROUND if can_wait else Priority.LIVE
         self._spool.accept(incoming.path, arrival, priority)
+        if arrived := self._awaited.get(peeked.study_uid):
+            arrived.set()
 
 
 def _peek(path: Path) -> _Peeked:

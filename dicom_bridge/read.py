@@ -22,27 +22,33 @@ MAX_PIXELS = 100_000_000
 
 # Frame groups, private blobs and pixels follow, so an object that is set aside is never loaded.
 _LAST_HEADER_TAG = Tag("SharedFunctionalGroupsSequence")
+_STUDY_UID = Tag("StudyInstanceUID")
+_FOR_WANT_OF_A_VALUE = (Reason.IMPLANT, Reason.NON_STANDARD_VIEW, Reason.UNKNOWN_LATERALITY)
 
 
 def open_file(path: Path, screening: Screening = STANDARD) -> Reading:
-    """Read and screen the header alone."""
-    next_group = 0
+    """Read and screen the header alone. Of an object that ends inside its header, what is
+    missing says nothing, and the last value may be cut."""
+    last = Tag(0)
 
     def is_beyond(tag: BaseTag) -> bool:
-        nonlocal next_group
-        next_group = tag.group
+        nonlocal last
+        last = tag
         return bool(tag > _LAST_HEADER_TAG)
 
     try:
         with path.open("rb") as file:
             dataset = read_head(file, is_beyond)
-            header, identity = read_header(dataset, next_group), read_identity(dataset)
+            header, identity = read_header(dataset, last.group), read_identity(dataset)
             syntax = syntax_of(dataset)[:64]
     except Exception:  # pydicom raises many types on damaged input
         return Reading(reason=Reason.UNREADABLE)
-    if header is None:
+    if header is None or last == _STUDY_UID:
         return Reading(reason=Reason.MISSING_UID)
-    return Reading(header, reason=screen(header, screening), identity=identity, syntax=syntax)
+    reason = screen(header, screening)
+    if last <= _LAST_HEADER_TAG and reason in _FOR_WANT_OF_A_VALUE:
+        reason = Reason.UNDECODABLE
+    return Reading(header, reason=reason, identity=identity, syntax=syntax)
 
 
 def read_pixels(path: Path, opened: Reading, always_render: bool = False) -> Reading:

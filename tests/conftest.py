@@ -63,3 +63,13 @@ def desk(site, decoders, bundle, tmp_path):
     desk = Desk(site, decoders, tmp_path / "in")
     desk.serve(bundle)
     return desk
+
+
+@pytest.fixture
+def pacs(site):
+    """The objects that the site sends to PACS."""
+    from tests.support.desk import shelf
+
+    with shelf() as objects:
+        site.settings_file.change({"results.pacs": objects.address})
+        yield objects

@@ -15,13 +15,6 @@ from tests.support.images import study, today
 from tests.support.pacs import faults
 
 
-@pytest.fixture
-def pacs(site):
-    with shelf() as objects:
-        site.settings_file.change({"results.pacs": objects.address})
-        yield objects
-
-
 def _states(desk, images):
     return [entry.state for entry in desk.site.outbox.entries(images[0].StudyInstanceUID)]
 

@@ -87,3 +87,17 @@ def test_a_pacs_that_ignores_keys_does_not_cause_other_studies_to_be_fetched():
     answer = Answer([Found("1", "A", FIRST, modalities=("CT",)), Found("2", "B", FIRST)])
     assert [study.uid for study in wanted(Query(days=(FIRST, LAST)), answer)] == ["2"]
     assert [study.uid for study in wanted(Query(accession="A"), answer)] == ["1"]
+
+
+@given(VISITS, st.integers(2, 12))
+def test_studies_without_a_time_are_found_behind_those_with_one(visits, cap):
+    archive = [replace(each, second=each.second or None) for each in _archive(visits)]
+    archive.sort(key=lambda study: study.second is None)
+    assert _search(_capped(archive, cap))[0] == _in_range(archive)
+
+
+@given(VISITS, st.integers(4, 12))
+def test_repeated_rows_do_not_hide_a_cap(visits, cap):
+    archive = _archive(visits)
+    rows = [each for number, each in enumerate(archive) for _ in range(1 + number % 2)]
+    assert _search(_capped(rows, cap))[0] == _in_range(archive)

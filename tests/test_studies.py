@@ -8,6 +8,7 @@ from birads.density import Density
 from birads.screening import Screening
 from birads.split import Split
 from dicom_bridge.decoders import Decoders
+from dicom_bridge.read import read_file
 from tests.support.desk import Desk
 from tests.support.images import another, save, study
 
@@ -74,3 +75,32 @@ def test_an_admitted_synthetic_view_gives_way_to_a_true_one(site, bundle, tmp_pa
         result = desk.take([images[0], *synthetic])
     unused = [(each.view, each.reason) for each in result.images if not each.used]
     assert (unused, len(_trained(site))) == ([("CC", "true_2d_preferred")], 2)
+
+
+def test_copies_from_before_a_correction_do_not_undo_it(desk):
+    desk.take(study())
+    corrected = desk.take([another(each, "new") for each in study(PatientID="RIGHT")])
+    assert desk.take(study()) == corrected
+
+
+def test_a_correction_may_change_the_sex_and_may_first_come_damaged(desk):
+    desk.take(study())
+    corrected = [another(each, "new") for each in study(PatientID="RIGHT", PatientSex="O")]
+    damaged = another(study(PatientID="RIGHT", PixelData=None)[0], "new")
+    assert desk.take([damaged]).reason == "patient_mismatch"
+    result = desk.take(corrected)
+    assert (result.status, len(result.images)) == ("assessed", 4)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_copy_that_ends_inside_its_header_does_not_replace_a_good_image(desk, tmp_path):
+    first = desk.take(images := study())
+    (path,) = save(images[:1], tmp_path / "cut")
+    whole, reasons = path.read_bytes(), set()
+    for size in range(whole.index(b"\xe0\x7f\x10\x00")):
+        path.write_bytes(whole[:size])
+        reading = read_file(path)
+        reasons.add(reading.reason)
+        assert not (reading.header and desk.site.images.add(reading, print)), size
+    assert reasons == {"unreadable", "missing_uid", "undecodable"}
+    assert desk.take(images[1:]) == first

@@ -105,5 +105,7 @@ def promote(
 @app.command()
 def rollback(home: Home) -> None:
     """Undo the last promotion."""
-    serving = open_site(home).models.roll_back()
+    from agent.workflows.models import roll_back_model
+
+    serving = roll_back_model(open_site(home))
     say(f"Model {serving} serves again." if serving else "No model serves now.")

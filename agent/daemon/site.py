@@ -18,7 +18,7 @@ from agent.workflows.deliver import Courier
 from agent.workflows.ingest import ingest_spooled
 from agent.workflows.kinds import ASSESS, DELIVER, VALIDATE
 from agent.workflows.models import welcome_model
-from agent.workflows.posting import forget_identities
+from agent.workflows.posting import forget_identities, retake_corrections
 from agent.workflows.results import assess_stored
 from birads.errors import InputError
 from dicom_bridge.decoders import Decoders
@@ -39,6 +39,7 @@ def serve_site(site: Site) -> None:
         site.scratch.mkdir(mode=0o700, exist_ok=True)
         site.spool.recover()
         site.queue.retry_now(DELIVER)
+        retake_corrections(site)
         pool = partial(Decoders, screening=lambda: site.live_settings.screening)
         decoders, background = (
             stack.enter_context(pool()),

@@ -6,9 +6,16 @@ from pydicom.dataset import Dataset
 
 from agent.home.site import Site
 from agent.workflows.kinds import ASSESS, DELIVER, DEVICE_UID, REPORT, RESULT_SENT
-from agent.workflows.posting import NO_IDENTITY, NO_PROMOTED_MODEL, SWITCHED_OFF, wanted_classes
+from agent.workflows.posting import (
+    NO_IDENTITY,
+    NO_PROMOTED_MODEL,
+    SWITCHED_OFF,
+    assess_again,
+    wanted_classes,
+)
 from agent.workflows.routes import route_to
 from birads.errors import DensaError
+from dicom_bridge.connection import NoContextError
 from dicom_bridge.results.document import Document, Instance, Replaced
 from dicom_bridge.sender import NotStoredError, Sender, sending
 from store.queue import Job
@@ -41,26 +48,25 @@ class Courier:
         if not objects:
             return
         try:
-            self._send(objects)
-        except NotStoredError:
-            raise
+            refusal = self._send(objects)
         except DensaError as error:
-            self._was_down = True
+            self._was_down |= not isinstance(error, NoContextError)
             for entry in objects:
                 site.outbox.explain(entry, str(error))
             raise
+        if refusal:
+            raise refusal
+        if self._was_down:
+            self._was_down = False
+            site.queue.retry_now(DELIVER)
 
-    def _send(self, objects: dict[Entry, Dataset]) -> None:
+    def _send(self, objects: dict[Entry, Dataset]) -> NotStoredError | None:
         site, settings, refusal = self._site, self._site.live_settings.results, None
         route = route_to(site, settings.pacs or "", settings.tls)
         with sending(route, (each.SOPClassUID for each in objects.values())) as sender:
             for entry, dataset in objects.items():
                 refusal = _offer(site, sender, entry, dataset, str(route.to)) or refusal
-        if self._was_down:
-            self._was_down = False
-            site.queue.retry_now(DELIVER)
-        if refusal:
-            raise refusal
+        return refusal
 
 
 def _offer(
@@ -94,6 +100,8 @@ def _prepare(site: Site, study: str) -> dict[Entry, Dataset]:
         document = _document(site, entry, entries)
         if isinstance(document, str):
             site.outbox.give_up(entry, State.HELD, document)
+            if document == NO_PROMOTED_MODEL:
+                assess_again(site, [study])
         elif entry.kind == REPORT:
             from dicom_bridge.results.report import write_report  # highdicom is slow to import
 

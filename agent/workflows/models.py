@@ -4,12 +4,11 @@ import logging
 from datetime import UTC, datetime, timedelta
 
 from agent.home.site import Site
-from agent.workflows.kinds import ASSESS
+from agent.workflows.posting import assess_again, retake_corrections
 from birads.split import Split
 from inference.model import Model
 from inference.report import Report
 from inference.validation import validate
-from store.queue import Priority
 
 log = logging.getLogger(__name__)
 
@@ -27,11 +26,15 @@ def promote_model(site: Site, model_id: str, force: str | None = None) -> None:
     """Promote a model that proves to run, and queue the recent studies that came without one."""
     Model(site.models.bundle(model_id), site.settings.inference.backend)
     site.models.promote(model_id, site.settings_file.load().validation, force)
-    waiting = site.studies.awaiting_model(datetime.now(UTC) - _RESCORE)
-    with site.db.transaction():
-        for uid in waiting:
-            if not site.queue.holds(ASSESS, uid):
-                site.queue.put(ASSESS, uid, Priority.BACKGROUND)
+    assess_again(site, site.studies.awaiting_model(datetime.now(UTC) - _RESCORE))
+    retake_corrections(site)
+
+
+def roll_back_model(site: Site) -> str | None:
+    """Undo the last promotion, and return the model that serves again, if there is one."""
+    serving = site.models.roll_back()
+    retake_corrections(site)
+    return serving
 
 
 def welcome_model(site: Site, model_id: str) -> None:

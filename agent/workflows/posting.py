@@ -1,7 +1,8 @@
 """Decide which results go to PACS, and keep the names that they need to be filed there."""
 
 import hashlib
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime, timedelta
 
 from pydicom import uid
@@ -9,10 +10,11 @@ from pydicom import uid
 from agent.home.settings import Results
 from agent.home.site import Site
 from agent.workflows.age import is_old
-from agent.workflows.kinds import DELIVER, REPORT, SUMMARY
+from agent.workflows.kinds import ASSESS, DELIVER, REPORT, SUMMARY
 from birads.reading import Reading
 from birads.reasons import Reason
 from birads.result import Result
+from store.queue import Priority
 from store.site.outbox import Entry, State
 
 SWITCHED_OFF = "The site has switched this off. See results.pacs."
@@ -42,14 +44,16 @@ def post(site: Site, result: Result, patient: str | None) -> None:
     """Enter a study's latest result in the outbox. Call it in the transaction that stores it."""
     study = result.study_instance_uid
     assert study is not None
-    for entry in site.outbox.entries(study):
-        if entry.is_due and entry.revision < result.revision:
+    due = [entry for entry in site.outbox.entries(study) if entry.is_due]
+    for entry in due:
+        if entry.revision < result.revision:
             site.outbox.give_up(entry, State.SUPERSEDED)
     entries = site.outbox.entries(study)
     arrived = [entry for entry in entries if entry.may_have_arrived]
     # A result that is withdrawn for want of one patient goes where its predecessor went.
     patient = patient or (arrived[-1].patient if arrived else None)
-    held, gist = _objection(site, result, patient, bool(arrived)), _gist(result, patient)
+    held = _objection(site, result, patient, has_gone=bool(arrived), was_due=bool(due))
+    gist = _gist(result, patient, site.images.contents(study))
     classes = {
         kind: sop_class
         for kind, sop_class in wanted_classes(site.live_settings.results).items()
@@ -72,8 +76,21 @@ def keep_identity(site: Site, reading: Reading, reconsider: Callable[[str], None
     if has_gone or not is_old(site, header.study_date):
         with site.db.transaction():
             site.identities.keep(study, patient, identity)
-            if not has_gone and site.studies.latest_result(study):
+            if site.studies.latest_result(study):
                 reconsider(study)
+
+
+def retake_corrections(site: Site) -> None:
+    """A correction to PACS that was held for want of a model is made anew once one serves."""
+    assess_again(site, site.outbox.held_corrections(NO_PROMOTED_MODEL))
+
+
+def assess_again(site: Site, studies: Iterable[str]) -> None:
+    """With the model that serves now, if there is one."""
+    with site.db.transaction():
+        for study in studies if site.models.serving_id() else ():
+            if not site.queue.holds(ASSESS, study):
+                site.queue.put(ASSESS, study, Priority.BACKGROUND)
 
 
 def forget_identities(site: Site) -> None:
@@ -82,14 +99,17 @@ def forget_identities(site: Site) -> None:
     site.identities.forget_before(datetime.now(UTC) - timedelta(days=days))
 
 
-def _objection(site: Site, result: Result, patient: str | None, has_gone: bool) -> str | None:
-    """Once a result is in PACS it is kept right, whatever has become of its study."""
+def _objection(
+    site: Site, result: Result, patient: str | None, *, has_gone: bool, was_due: bool
+) -> str | None:
+    """Once a result is in PACS it is kept right, whatever has become of its study. One that
+    was due stays so, however long PACS is down."""
     study = site.studies.get(result.study_instance_uid or "")
     assert study is not None
     if result.model is None:
         return NO_PROMOTED_MODEL
     if not has_gone:
-        if is_old(site, study.study_date):
+        if not was_due and is_old(site, study.study_date):
             return _OLD
         if all(image.reason in _NO_RESULT_DUE for image in result.images):
             return _NO_MAMMOGRAM
@@ -106,8 +126,15 @@ def _is_news(entries: list[Entry], revision: int, gist: str, held: str | None) -
     return not (arrived and arrived[-1].state is State.SENT and arrived[-1].gist == gist)
 
 
-def _gist(result: Result, patient: str | None) -> str:
-    """A revision that only lists one more unused image is not worth a reader's attention."""
-    used = tuple(image for image in result.images if image.used)
-    shown = result.model_copy(update={"revision": 0, "images": used})
-    return hashlib.sha256(f"{patient}{shown.model_dump_json()}".encode()).hexdigest()
+def _gist(result: Result, patient: str | None, contents: Mapping[str | None, str]) -> str:
+    """The same categories from the same images are not worth a reader's attention again."""
+    gist = [
+        patient,
+        result.accession_number,
+        result.reason,
+        result.density,
+        result.notice,
+        {side: breast.density for side, breast in (result.breasts or {}).items()},
+        [contents.get(image.sop_instance_uid) for image in result.images if image.used],
+    ]
+    return hashlib.sha256(json.dumps(gist, sort_keys=True).encode()).hexdigest()

@@ -62,7 +62,10 @@ class RequestError(DensaError):
 
 
 class Archive:
+    """After a request that got no answer, it is no longer open."""
+
     def __init__(self, association: Association, route: Route) -> None:
+        self.is_open = True
         self._association = association
         self._route = route
 
@@ -77,8 +80,7 @@ class Archive:
         if query.id_suffix:
             keys["PatientID"] = f"*{query.id_suffix}"
         matches, cut_short = self._find("STUDY", **keys)
-        studies = {study.uid: study for study in map(_found, matches) if study.uid}
-        return Answer(list(studies.values()), cut_short)
+        return Answer([_found(match) for match in matches], cut_short)
 
     def series_in(self, study: str, classes: Sequence[str]) -> list[str] | None:
         """A study's series that may hold these classes. None if PACS does not list them all."""
@@ -112,10 +114,11 @@ class Archive:
         remedy = f"Check that it knows {us} as a destination, and is listed in dicom.pacs."
         if status == _UNKNOWN_DESTINATION:
             raise PeerError(f"{to} does not know where {us} is.", remedy)
+        if status is None:
+            raise self._lost(f"did not answer a C-{method.upper()}")
         if status != 0:
-            cause = "gave no answer" if status is None else f"answered {status:04X}"
             raise RequestError(
-                f"{to} {cause} to a C-{method.upper()}.",
+                f"{to} answered {status:04X} to a C-{method.upper()}.",
                 remedy if method == "move" else "Check its log, or try --method move.",
             )
 
@@ -136,7 +139,7 @@ class Archive:
                         self._association.send_c_cancel(1, query_model=FIND)
         to = self._route.to
         if status is None:
-            raise PeerError(f"{to} did not answer a C-FIND.", "Check its log.")
+            raise self._lost("did not answer a C-FIND")
         if status and status not in _CUT_SHORT and not matches:
             raise RequestError(
                 f"{to} answered {status:04X} to a C-FIND.",
@@ -155,7 +158,12 @@ class Archive:
         try:
             yield
         except RuntimeError:  # the association has ended
-            raise RequestError(f"{to} has hung up.", "Check its log.") from None
+            raise self._lost("has hung up") from None
+
+    def _lost(self, cause: str) -> RequestError:
+        self.is_open = False
+        self._association.abort()
+        return RequestError(f"{self._route.to} {cause}.", "Check its log.")
 
 
 @contextmanager

@@ -1,8 +1,8 @@
 """Find all studies in a PACS that caps its answers, with or without saying so.
 
-An answer that may be capped is asked again in parts: by date, then by time, then by the end of the
-patient ID. Each part knows how many studies it must at least have, which shows whether PACS matches
-on that key at all.
+An answer that may be capped is asked again in parts: by date, and a single day both by time and by
+the end of the patient ID, since a study may lack a time. Each part knows how many studies it must
+at least have, which shows whether PACS matches on that key at all.
 """
 
 import string
@@ -33,7 +33,7 @@ class Found:
 
 @dataclass(frozen=True)
 class Answer:
-    """``cut_short`` means that PACS has said so."""
+    """``cut_short`` means that PACS has said so. Repeated rows stay, since a cap counts them."""
 
     studies: Sequence[Found]
     cut_short: bool = False
@@ -73,7 +73,8 @@ def wanted(query: Query, answer: Answer) -> list[Found]:
     return [
         study
         for study in answer.studies
-        if asked.matches(study)
+        if study.uid
+        and asked.matches(study)
         and (query.accession or not study.modalities or "MG" in study.modalities)
     ]
 
@@ -86,13 +87,14 @@ def follow_up(query: Query, answer: Answer, largest: int) -> list[Query] | None:
     studies = answer.studies
     if query.days is None:
         return None if answer.cut_short else []
-    may_be_capped = answer.cut_short or len(studies) >= max(largest, 2)
+    has_several = len({study.uid for study in studies}) > 1
+    may_be_capped = answer.cut_short or (has_several and len(studies) >= largest)
     if len(studies) >= query.at_least and not may_be_capped:
         return []
     is_honoured = len(studies) >= query.at_least and all(map(query.matches, studies))
     first, last = query.days
     if query.seconds and not is_honoured:
-        return _by_id(Query(days=query.days), studies)
+        return []  # the whole day is being asked by ID too
     if query.id_suffix:
         return _by_id(query, studies) if is_honoured else None
     if first < last:
@@ -108,7 +110,8 @@ def follow_up(query: Query, answer: Answer, largest: int) -> list[Query] | None:
         middle = median_low(seconds)
         parts = ((start, middle - 1), (middle, middle), (middle + 1, end))
         queries = [Query(days=query.days, seconds=part) for part in parts if part[0] <= part[1]]
-        return _counted(queries, studies)
+        by_id = None if query.seconds else _by_id(query, studies)
+        return _counted(queries, studies) + (by_id or [])
     return _by_id(query, studies)
 
 

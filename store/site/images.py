@@ -52,20 +52,22 @@ class Images:
             row["picture"] = row["content_hash"]
             row["bytes"] = self._pictures.save(row["picture"], reading.picture)
         with self._db.transaction():
-            old = self._replaced_by(row)
-            self._db.execute("DELETE FROM images WHERE id = ?", [old.get("id")])
+            replaced = list(filter(None, (self._find(row), self._retire_twin(row))))
+            for old in replaced:
+                self._db.execute("DELETE FROM images WHERE id = ?", [old["id"]])
             self._db.execute(
                 "INSERT OR IGNORE INTO patients VALUES (?, ?)",
                 [row["patient"], split_of(self._keys.split, identity(header))],
             )
             self._touch_study(header)
-            self._db.insert("images", row | {"version": old.get("version", 0) + 1})
-            if not arrival.fetched and not old:
+            version = max((old["version"] for old in replaced), default=0) + 1
+            self._db.insert("images", row | {"version": version})
+            if not arrival.fetched and not replaced:
                 Growth(self._db).add(row.get("bytes", 0) + _INDEX_BYTES)
-            for study in filter(None, {row["study_uid"], old.get("study_uid")}):
+            for study in filter(None, {each["study_uid"] for each in (row, *replaced)}):
                 on_change(study)
-        if old.get("picture") not in (None, row.get("picture")):
-            self._pictures.delete(old["picture"])
+        for picture in {old["picture"] for old in replaced} - {None, row.get("picture")}:
+            self._pictures.delete(picture)
         return True
 
     def add_unreadable(
@@ -97,10 +99,15 @@ class Images:
         anyone = next(filter(None, (row["patient"] for row in rows)), "")
         return [self._reading(row, row["patient"] or anyone) for row in rows]
 
+    def contents(self, study_uid: str) -> dict[str | None, str]:
+        """A hash of each of a study's images, by its UID."""
+        sql = "SELECT sop_uid, content_hash FROM images WHERE study_uid = ?"
+        return {row["sop_uid"]: row["content_hash"] for row in self._db.rows(sql, [study_uid])}
+
     def _row(self, reading: Reading, header: Header, arrival: Arrival) -> Row:
         """The hashes are keyed, since the header names the patient."""
         pixels = hashlib.sha256(b"" if reading.picture is None else reading.picture.tobytes())
-        likeness = f"{header.acquisition.model_dump_json()}{pixels.hexdigest()}"
+        likeness = f"{header.acquisition.model_dump_json(exclude={'sex'})}{pixels.hexdigest()}"
         content = f"{header.model_dump_json()}{reading.reason}{reading.render_version}{likeness}"
         return {
             "sop_uid": header.sop_instance_uid,
@@ -121,7 +128,11 @@ class Images:
         return self._db.row("SELECT * FROM images WHERE sop_uid = ?", [row["sop_uid"]])
 
     def _holds(self, row: Row) -> bool:
-        """Whether this adds nothing: the same again, or a damaged copy of a good image."""
+        """Whether this adds nothing: the same again, a damaged copy of a good image, or a copy
+        from before a correction."""
+        retired = "SELECT 1 FROM retired_images WHERE sop_uid = ? AND patient = ?"
+        if self._db.value(retired, [row["sop_uid"], row["patient"]]):
+            return True
         known = self._find(row)
         if known is None:
             return False
@@ -131,14 +142,18 @@ class Images:
             return False
         return known["picture"] is None or self._pictures.is_intact(known["picture"])
 
-    def _replaced_by(self, row: Row) -> Row:
-        """The image with this UID. Or, since some PACS give a corrected image a new UID, the
-        same picture in the same study under another patient."""
-        known = self._find(row) or self._db.row(
-            "SELECT * FROM images WHERE study_uid = ? AND likeness = ? AND patient != ?",
-            [row["study_uid"], row["likeness"], row["patient"]],
+    def _retire_twin(self, row: Row) -> Row | None:
+        """Some PACS give a corrected image a new UID. Find the same picture in the same study
+        under another patient, and see that it does not come back."""
+        twin = self._db.row(
+            """SELECT * FROM images
+               WHERE study_uid = ? AND likeness = ? AND patient != ? AND sop_uid != ?""",
+            [row["study_uid"], row["likeness"], row["patient"], row["sop_uid"]],
         )
-        return known or {}
+        if twin:
+            sql = "INSERT OR IGNORE INTO retired_images VALUES (?, ?)"
+            self._db.execute(sql, [twin["sop_uid"], twin["patient"]])
+        return twin
 
     def _add_own_result(self, row: Row) -> bool:
         """It is counted and traced, but is no part of its study, so it causes no revision."""

@@ -120,6 +120,18 @@ class Outbox:
             [note, timestamp(), entry.id],
         )
 
+    def held_corrections(self, note: str) -> list[str]:
+        """The studies with a result in PACS whose latest revision is held for this cause."""
+        rows = self._db.rows(
+            """SELECT DISTINCT study_uid FROM outbox AS held
+               WHERE state IN ('held', 'unconfirmed') AND note = ?
+               AND revision = (SELECT max(revision) FROM results WHERE study_uid = held.study_uid)
+               AND EXISTS (SELECT 1 FROM outbox WHERE study_uid = held.study_uid
+                           AND +state IN ('sent', 'unconfirmed'))""",
+            [note],
+        )
+        return [row["study_uid"] for row in rows]
+
     def count(self) -> dict[State, int]:
         rows = self._db.rows("SELECT state, count(*) AS n FROM outbox GROUP BY state")
         return dict.fromkeys(State, 0) | {State(row["state"]): row["n"] for row in rows}

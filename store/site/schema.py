@@ -114,6 +114,12 @@ def _outbox_backfill(db: Database) -> None:
         ALTER TABLE images ADD COLUMN version INTEGER NOT NULL DEFAULT 1;
         CREATE INDEX images_reason ON images (reason) WHERE reason NOT NULL;
 
+        CREATE TABLE retired_images (
+            sop_uid TEXT NOT NULL,
+            patient TEXT NOT NULL,
+            PRIMARY KEY (sop_uid, patient)
+        ) WITHOUT ROWID;
+
         ALTER TABLE results ADD COLUMN patient TEXT;
 
         CREATE TABLE growth (

@@ -25,8 +25,11 @@ class Desk:
     def take(self, images):
         """Import, let the quiet timer run out, and return the study's result."""
         list(import_files(self.site, self._decoders, save(images, self._folder)))
-        self._run(ASSESS, lambda job: assess_stored(self.site, lambda _: False, job))
+        self.assess()
         return self.site.studies.latest_result(images[0].StudyInstanceUID)
+
+    def assess(self):
+        self._run(ASSESS, lambda job: assess_stored(self.site, lambda _: False, job))
 
     def deliver(self):
         self._run(DELIVER, self.courier.deliver)

@@ -47,7 +47,7 @@ def write_site(folder, patients, scanner=0):
 
 
 def today(accession="ACC1", **attributes):
-    return study(accession, StudyDate=f"{date.today():%Y%m%d}", **attributes)
+    return study(accession, **{"StudyDate": f"{date.today():%Y%m%d}"} | attributes)
 
 
 def copies(image, count, name="P", **attributes):

@@ -3,7 +3,9 @@
 import logging
 import time
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack, nullcontext
 from datetime import datetime
+from functools import partial
 
 from agent.home.hours import Hours
 from agent.home.site import Site
@@ -41,6 +43,7 @@ class Fetcher:
         self._task: object = None
         self._not_before = 0.0
         self._failures = 0
+        self._lost: search.Query | None = None
 
     def step(self) -> bool:
         """Return whether there may be more to do at once."""
@@ -97,17 +100,24 @@ class Fetcher:
         with searching(route) as archive:
             for number, text in queries.items():
                 query = search.Query.model_validate_json(text)
-                answer = self._ask(archive, query)
+                answer = self._ask(archive, query, route)
                 largest = max(largest, len(answer.studies))
                 self._note_answer(run, number, query, answer, largest)
+                if not archive.is_open:
+                    break
         self._succeeded(run, started, len(queries) / QUERIES_PER_STUDY)
 
-    def _ask(self, archive: Archive, query: search.Query) -> search.Answer:
-        """Some PACS refuse a query outright that has too many matches, or a key that they lack."""
+    def _ask(self, archive: Archive, query: search.Query, route: Route) -> search.Answer:
+        """Some PACS refuse a query that has too many matches, or a key that they lack. Others
+        never answer it: that counts as a refusal the second time."""
         try:
             return archive.find(query)
         except RequestError:
-            archive.find(search.Query(accession="DENSA-PROBE"))  # fails too if all queries do
+            if not archive.is_open and self._lost != query:
+                self._lost = query
+                raise
+            with nullcontext(archive) if archive.is_open else searching(route) as probed:
+                probed.find(search.Query(accession="DENSA-PROBE"))  # fails too if all queries do
             return search.Answer([], cut_short=True)
 
     def _note_answer(
@@ -147,24 +157,26 @@ class Fetcher:
         self._succeeded(run, started, 1)
 
     def _fetch(self, study: str, request: Request, route: Route) -> StudyState:
-        site, settings = self._site, self._site.live_settings
-        method, classes = (
-            request.method or settings.backfill.method,
-            usable_classes(settings.screening),
-        )
-        with retrieving(route, method, self._intake, classes, self._syntaxes) as archive:
+        settings = self._site.live_settings
+        method = request.method or settings.backfill.method
+        classes = usable_classes(settings.screening)
+        connect = partial(retrieving, route, method, self._intake, classes, self._syntaxes)
+        arrived, failures = self._intake.expect(study), []
+        with ExitStack() as associations:
+            archive = associations.enter_context(connect())
             series = archive.series_in(study, classes)
             if series == []:
                 return "nothing_usable"
-            failures = []
             for each in [None] if series is None else [*series]:
+                if not archive.is_open:
+                    archive = associations.enter_context(connect())
                 try:
                     archive.retrieve(method, study, each)
                 except RequestError as error:
                     failures.append(error)
         if failures:
             raise failures[0]
-        if not (site.spool.waiting(study) or site.studies.get(study)):
+        if not arrived.is_set():
             raise RequestError(
                 f"{route.to} reports success, but nothing has arrived.",
                 f"Check that its entry for {route.ae_title} leads to this host and port.",
