@@ -9,7 +9,7 @@ from pydicom import uid
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 
 from birads.screening import STANDARD, Screening
-from dicom_bridge import codes, connection, receiver
+from dicom_bridge import codes, connection, receiver, wire
 from dicom_bridge.archive import client
 from dicom_bridge.decoder_process import MAX_MEMORY
 from dicom_bridge.decoders import TIME_LIMIT_SECONDS
@@ -85,10 +85,10 @@ def _gettable() -> set[uid.UID]:
 def _limits() -> Iterable[Sequence[object]]:
     yield "Implementation class UID", connection.IMPLEMENTATION_UID
     yield "Implementation version name", connection.IMPLEMENTATION_NAME
-    yield "Largest PDU announced", f"{connection.MAX_PDU >> 20} MiB"
-    yield "Largest PDU, command or query answer taken", f"{connection.MAX_MESSAGE >> 20} MiB"
+    yield "Largest PDU announced", f"{wire.MAX_PDU >> 20} MiB"
+    yield "Largest PDU, command or query answer taken", f"{wire.MAX_MESSAGE >> 20} MiB"
     yield "Time to connect, or to associate", f"{connection.HANDSHAKE_SECONDS} s"
-    yield "Silence before an association is aborted", f"{connection.SILENCE_SECONDS} s"
+    yield "Silence before an association is aborted", f"{wire.SILENCE_SECONDS} s"
     yield "The same during C-MOVE and C-GET", f"{client.RETRIEVE_SECONDS} s"
     yield "Connections from unlisted hosts that may wait to associate", receiver.MAX_WAITING
     yield "Answers read of one C-FIND", f"{client.MAX_ANSWERS:,}"

@@ -1,6 +1,5 @@
-"""What all of Densa's associations share: who it says it is, and how it reads from the network."""
+"""What all of Densa's associations share: who it says it is, and how it calls another node."""
 
-import socket
 import ssl
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,15 +12,11 @@ from pynetdicom.presentation import PresentationContext
 
 from birads.errors import DensaError
 from dicom_bridge.peer import Peer
+from dicom_bridge.wire import MAX_PDU, SILENCE_SECONDS, tune
 
 IMPLEMENTATION_UID = "2.25.235744215188061274726299714734372588988"
 IMPLEMENTATION_NAME = "DENSA"
-MAX_PDU = 1 << 20
-MAX_MESSAGE = 16 << 20
-"""The most that is held in memory of one PDU, command or query answer."""
-
 HANDSHAKE_SECONDS = 15
-SILENCE_SECONDS = 120
 
 _config.LOG_HANDLER_LEVEL = "none"
 _config.LOG_REQUEST_IDENTIFIERS = _config.LOG_RESPONSE_IDENTIFIERS = False
@@ -52,31 +47,6 @@ def new_entity(ae_title: str) -> AE:
     entity.connection_timeout = entity.acse_timeout = HANDSHAKE_SECONDS
     entity.dimse_timeout = entity.network_timeout = SILENCE_SECONDS
     return entity
-
-
-def tune(event: evt.Event) -> None:
-    """Replace pynetdicom's reading, which takes 4 kB at a time, without limit of size or time."""
-    association: Any = event.assoc
-    connection = association.dul.socket
-    plain: socket.socket = connection.socket
-    plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    plain.settimeout(SILENCE_SECONDS)
-
-    def receive(count: int) -> bytearray:
-        message = association.dimse.message
-        held = message.encoded_command_set.tell() + message.data_set.tell() if message else 0
-        if count + held > MAX_MESSAGE:
-            raise ConnectionAbortedError
-        data, filled = bytearray(count), 0
-        while filled < count:
-            if not (read := connection.socket.recv_into(memoryview(data)[filled:])):
-                return data[:filled]
-            filled += read
-        # A peer that writes a header and its content apart would wait 40 ms for our ACK.
-        connection.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
-        return data
-
-    connection.recv = receive
 
 
 @contextmanager

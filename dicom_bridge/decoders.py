@@ -7,7 +7,7 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from multiprocessing import Pipe
 from pathlib import Path
@@ -23,6 +23,7 @@ from dicom_bridge.decoder_messages import Request, receive, receive_reading
 TIME_LIMIT_SECONDS = 60.0
 _START_SECONDS = 120.0
 _BACKGROUND_NICENESS = 15
+_UNCOMPRESSED = "1.2.840.10008.1.2.1"
 
 
 class Decoders:
@@ -63,6 +64,12 @@ class Decoders:
                     yield ahead.popleft().result()
             while ahead:
                 yield ahead.popleft().result()
+
+    def warm_up(self) -> None:
+        """Start all processes now, so that no image waits for that."""
+        with ExitStack() as borrowed:
+            for _ in self._all:
+                borrowed.enter_context(self._borrowed()).passes(_UNCOMPRESSED)
 
     def decodes(self, syntax: str) -> bool:
         """Whether a transfer syntax passes its self-test."""

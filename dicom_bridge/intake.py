@@ -63,7 +63,7 @@ class _Incoming:
     def file(self) -> Self:
         return self
 
-    def write(self, data: bytes) -> None:
+    def write(self, data: bytes | memoryview) -> None:
         if self.refusal is None:
             try:
                 self.refusal = self._append(data)
@@ -80,7 +80,7 @@ class _Incoming:
             self._output.close()
         self.path.unlink(missing_ok=True)
 
-    def _append(self, data: bytes) -> str | None:
+    def _append(self, data: bytes | memoryview) -> str | None:
         self._size += len(data)
         if self._size > self.limits.max_object_bytes:
             return "it is larger than dicom.max_object_mb"

@@ -14,9 +14,10 @@ from pynetdicom.association import Association
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 
 from birads.errors import DensaError
-from dicom_bridge.connection import HANDSHAKE_SECONDS, new_entity, tune
+from dicom_bridge.connection import HANDSHAKE_SECONDS, new_entity
 from dicom_bridge.intake import Intake
 from dicom_bridge.peer import Peer
+from dicom_bridge.wire import tune
 
 log = logging.getLogger(__name__)
 

@@ -3,6 +3,7 @@
 import shutil
 import sqlite3
 from contextlib import closing
+from datetime import date
 from pathlib import Path
 
 import imagecodecs
@@ -10,13 +11,15 @@ import pytest
 
 from agent.home.centre import Centre
 from agent.home.site import Site
+from agent.workflows.backfill.progress import progress_of
 from birads.manifest import Manifest
 from birads.preprocess import preprocess
 from birads.split import Split, split_of
+from dicom_bridge.archive.search import Query
+from tests.support.desk import Desk, shelf
+from tests.support.running import densa_json
 
-RELEASES = sorted((Path(__file__).parent / "stored").iterdir())
-
-pytestmark = pytest.mark.parametrize("sample", RELEASES, ids=lambda path: path.name)
+FIRST, SECOND = (Path(__file__).parent / "stored" / name for name in "12")
 
 
 def _restore(sample, home):
@@ -26,9 +29,9 @@ def _restore(sample, home):
     return home
 
 
-def test_a_site_opens_whole(sample, tmp_path):
-    site = Site(_restore(sample / "site", tmp_path / "home"))
-    manifest = Manifest.parse((sample / "manifest.json").read_bytes())
+def test_a_site_opens_whole(tmp_path):
+    site = Site(_restore(FIRST / "site", tmp_path / "home"))
+    manifest = Manifest.parse((FIRST / "manifest.json").read_bytes())
     assert (site.settings.policy.min_cohort, site.membership().site) == (40, "north")
     assert site.tokens.authenticate("sample").name == "viewer"
     assert (len(site.audit.entries()), site.audit.first_break()) == (3, None)
@@ -40,15 +43,41 @@ def test_a_site_opens_whole(sample, tmp_path):
     assert site.studies.latest_result(example.study).reason == "no_model"
     assert {each.reason for each in site.images.readings(example.study)} == {None, "male_patient"}
     prepared = preprocess(site.pictures.load(example.picture), manifest.recipe).astype(int)
-    assert abs(prepared - imagecodecs.png_decode((sample / "input.png").read_bytes())).mean() < 0.1
+    assert abs(prepared - imagecodecs.png_decode((FIRST / "input.png").read_bytes())).mean() < 0.1
 
 
-def test_patients_keep_their_splits(sample):
+@pytest.mark.parametrize(
+    ("sample", "reasons"), [(FIRST, ["no_model", "male_patient"]), (SECOND, [None])]
+)
+def test_status_and_trace_read_a_stored_site(sample, reasons, tmp_path):
+    site = Site(_restore(sample / "site", tmp_path / "home"))
+    assert densa_json("status", "--home", site.home)["images"]["usable"] == 1
+    uid = site.db.value("SELECT uid FROM studies")
+    (traced,) = densa_json("trace", uid, "--home", site.home)
+    assert [each["reason"] for each in traced["images"]] == reasons
+
+
+def test_a_waiting_result_and_a_backfill_go_on(decoders, tmp_path):
+    desk = Desk(Site(_restore(SECOND / "site", tmp_path / "home")), decoders, tmp_path)
+    with shelf() as pacs:
+        desk.site.settings_file.change({"results.pacs": pacs.address})
+        desk.deliver()
+    assert [(each.PatientID, each.PatientName) for each in pacs] == [
+        ("RIGHT", "Sample^Phantom")
+    ] * 2
+    assert len(pacs[0].PredecessorDocumentsSequence) == 1
+    progress = progress_of(desk.site)
+    assert (progress.state, progress.queries_left, progress.waiting) == ("searching", 2, 1)
+    newest, _ = desk.site.backfills.queries(1, "waiting", 2).values()
+    assert Query.model_validate_json(newest).days == (date(2024, 1, 30), date(2024, 2, 29))
+
+
+def test_patients_keep_their_splits():
     splits = [split_of(b"sample", b'["", "%d"]' % number)[:2] for number in range(16)]
     assert " ".join(splits) == "va tr te tr tr va va tr va tr tr tr tr tr tr tr"
 
 
-def test_a_coordinator_opens_whole(sample, tmp_path):
-    centre = Centre(_restore(sample / "coordinator", tmp_path / "home"))
+def test_a_coordinator_opens_whole(tmp_path):
+    centre = Centre(_restore(FIRST / "coordinator", tmp_path / "home"))
     assert centre.jobs.start_next()[1].rounds == 7
     centre.sites.revoke("south")

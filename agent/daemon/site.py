@@ -11,6 +11,7 @@ from agent.daemon.http import serving
 from agent.daemon.lanes import BACKGROUND, LIVE, Lanes
 from agent.daemon.lifecycle import Workers, until_signalled
 from agent.daemon.supervisor import TrainerSupervisor
+from agent.daemon.warm_up import WarmUp
 from agent.home.site import Site
 from agent.web.app import create_app
 from agent.workflows.backfill.fetcher import Fetcher
@@ -67,6 +68,7 @@ def serve_site(site: Site) -> None:
         workers.repeat(Fetcher(site, intake, door.syntaxes, lanes.is_busy).step, 0.1)
         workers.repeat(courier.notice_settings, 1)
         workers.repeat(intake.sweep, 1)
+        workers.repeat(WarmUp(site, decoders, background).step, 1)
         workers.repeat(partial(forget_identities, site), 60)
         workers.repeat(trainer.tend, 0.5)
         log.info(

@@ -1,0 +1,98 @@
+"""Replace pynetdicom's reading, which takes 4 kB at a time, without limit of size or time."""
+
+import socket
+import struct
+from typing import Any
+
+from pynetdicom import evt
+
+MAX_PDU = 1 << 20
+MAX_MESSAGE = 16 << 20
+"""The most that is held in memory of one PDU, command or query answer."""
+
+SILENCE_SECONDS = 120
+
+# PS3.8 9.3.5 and E.2: a PDU's type and length, and its first value's length and control header.
+_PDU_HEADER = struct.Struct(">BxL")
+_VALUE_HEADER = struct.Struct(">LxB")
+_P_DATA = 4
+_INNER_DATA_FRAGMENT = 0
+_BURST = 64  # fragments, before pynetdicom gets its turn to send an abort
+_CONNECTION_CLOSED = "Evt17"
+
+
+def tune(event: evt.Event) -> None:
+    association: Any = event.assoc
+    plain: socket.socket = association.dul.socket.socket
+    plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    plain.settimeout(SILENCE_SECONDS)
+    reader = _Reader(association)
+    association.dul.socket.recv, association.dul._read_pdu_data = reader.receive, reader.read_pdus
+
+
+class _Reader:
+    """The inner fragments of an object go straight to its file. pynetdicom, which would copy each
+    five times, reads all else."""
+
+    def __init__(self, association: Any) -> None:
+        self._association = association
+        self._connection = association.dul.socket
+        self._read_pdu = association.dul._read_pdu_data
+        self._unread = bytearray()
+        self._buffer = bytearray()
+
+    def read_pdus(self) -> None:
+        for _ in range(_BURST):
+            try:
+                was_fragment = self._save_fragment()
+            except OSError:
+                self._association.dul.event_queue.put(_CONNECTION_CLOSED)
+                return
+            if not was_fragment:
+                self._read_pdu()
+            if not (was_fragment and self._connection.ready):
+                return
+
+    def receive(self, count: int) -> bytearray:
+        message = self._association.dimse.message
+        held = message.encoded_command_set.tell() + message.data_set.tell() if message else 0
+        if count + held > MAX_MESSAGE:
+            raise ConnectionAbortedError
+        data, start, self._unread = bytearray(count), self._unread[:count], self._unread[count:]
+        data[: len(start)] = start
+        self._fill(memoryview(data)[len(start) :])
+        # A peer that writes a header and its content apart would wait 40 ms for our ACK.
+        self._connection.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+        return data
+
+    def _save_fragment(self) -> bool:
+        """Take the next PDU if it is one inner fragment, and otherwise leave it unread."""
+        message = self._association.dimse.message
+        if not (message and message._data_set_file and self._association.dul.event_queue.empty()):
+            return False
+        self._unread = self._take(_PDU_HEADER.size)
+        kind, length = _PDU_HEADER.unpack(self._unread)
+        if kind != _P_DATA or not _VALUE_HEADER.size <= length <= MAX_PDU:
+            return False
+        self._unread += self._take(_VALUE_HEADER.size)
+        value = _VALUE_HEADER.unpack_from(self._unread, _PDU_HEADER.size)
+        if value != (length - 4, _INNER_DATA_FRAGMENT):
+            return False
+        self._unread.clear()
+        if len(self._buffer) < length:
+            self._buffer = bytearray(length)
+        fragment = memoryview(self._buffer)[: length - _VALUE_HEADER.size]
+        self._fill(fragment)
+        message._data_set_file.write(fragment)
+        return True
+
+    def _take(self, count: int) -> bytearray:
+        data = bytearray(count)
+        self._fill(memoryview(data))
+        return data
+
+    def _fill(self, rest: memoryview) -> None:
+        while rest:
+            if not (read := self._connection.socket.recv_into(rest)):
+                raise ConnectionResetError
+            rest = rest[read:]

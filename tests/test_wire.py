@@ -1,0 +1,55 @@
+"""An object arrives byte for byte, however its sender cuts it into fragments and PDUs."""
+
+import random
+from io import BytesIO
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pydicom import uid
+from pynetdicom import AE, build_context
+from pynetdicom.dimse_messages import C_STORE_RQ
+from pynetdicom.dimse_primitives import C_STORE
+
+from agent.daemon.door import intake_of
+from dicom_bridge.receiver import Door, listening
+from tests.support.running import eventually, free_port
+
+CLASS, SYNTAX = uid.DigitalMammographyXRayImageStorageForPresentation, uid.ExplicitVRLittleEndian
+
+
+def _send(association, content, size, groups):
+    request, message = C_STORE(), C_STORE_RQ()
+    request.MessageID, request.DataSet = 1, BytesIO(content)
+    request.AffectedSOPClassUID, request.AffectedSOPInstanceUID = CLASS, "1.2.3"
+    message.primitive_to_message(request)
+    parts = list(message.encode_msg(1, size))
+    while parts:
+        count = groups[len(parts) % len(groups)]
+        (first, *joined), parts = parts[:count], parts[count:]
+        for each in joined:
+            first.presentation_data_value_list.extend(each.presentation_data_value_list)
+        association.dul.send_pdu(first)
+
+
+def test_any_fragmentation_gives_the_same_file(site):
+    door = Door("DENSA", "127.0.0.1", free_port(), (), 4, [SYNTAX])
+    site.scratch.mkdir(exist_ok=True)
+
+    @settings(max_examples=30)
+    @given(
+        st.sampled_from([16, 100, 4096, 65536]),
+        st.integers(1, 150),
+        st.lists(st.integers(1, 3), min_size=1, max_size=5),
+    )
+    def check(size, fragments, groups):
+        content = random.Random(size).randbytes(size * fragments)
+        _send(association, content, size, groups)
+        eventually(site.spool.count)
+        (path,) = site.spool.folder.iterdir()
+        assert path.read_bytes().endswith(content)
+        site.spool.remove(path.name)
+
+    with intake_of(site) as intake, listening(door, intake):
+        association = AE().associate(door.host, door.port, [build_context(CLASS, SYNTAX)])
+        check()
+        association.abort()
