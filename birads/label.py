@@ -1,0 +1,89 @@
+"""Radiologists' categories, and which of a study's counts. A wrong label is worse than none."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import reduce
+from typing import Literal
+
+from birads.density import Density
+
+Edition = Literal[4, 5]
+"""Of BI-RADS. The 4th grades by the share of glandular tissue, and the 5th by masking."""
+Language = Literal["en", "de", "fr", "es"]
+
+
+class Source(StrEnum):
+    READER = "reader"
+    HL7 = "hl7"
+    EXPORT = "export"
+
+
+class ReportStatus(StrEnum):
+    PRELIMINARY = "preliminary"
+    FINAL = "final"
+    CORRECTED = "corrected"
+    CANCELLED = "cancelled"
+
+
+@dataclass(frozen=True, slots=True)
+class Label:
+    """One statement about a study. Without a ``density``, it withdraws those before it.
+
+    ``loose``: a spreadsheet may have changed the accession number's zeros or letter case.
+    ``patient`` is a pseudonym. ``changed_at`` is when the report got its status, and ``sent_at``
+    when its message was made, both by the sender's clock.
+    """
+
+    density: Density | None
+    source: Source
+    accession: str | None = None
+    study_uid: str | None = None
+    loose: bool = False
+    edition: Edition | None = None
+    race: str | None = None
+    status: ReportStatus | None = None
+    patient: str | None = None
+    changed_at: str | None = None
+    sent_at: str | None = None
+
+
+def accession_key(accession: str) -> str:
+    """What is left of an accession number whichever way a spreadsheet has treated it."""
+    if not accession.isascii():
+        return accession
+    return accession.lstrip("0") if accession.isdecimal() else accession.upper()
+
+
+def counting(history: Sequence[Label]) -> dict[Source, Label]:
+    """Each source's present word on a study, from its labels in the order of their arrival.
+
+    The first entry goes before the others. A preliminary report never counts.
+    """
+    present: dict[Source, Label] = {}
+    reports = [
+        each
+        for each in history
+        if each.source is Source.HL7 and each.status is not ReportStatus.PRELIMINARY
+    ]
+    report = reduce(_later, reports) if reports else None
+    for label in history:
+        if label.source is not Source.HL7:
+            present[label.source] = label
+        elif label is report and label.density:
+            present[Source.HL7] = label
+        elif label is report:  # an earlier export repeats the report that is withdrawn
+            present.pop(Source.EXPORT, None)
+    return {source: present[source] for source in Source if source in present}
+
+
+def _later(first: Label, second: Label) -> Label:
+    """Interfaces replay their queues, so the second to arrive may be the older report."""
+    if first.changed_at and second.changed_at and first.changed_at != second.changed_at:
+        return second if second.changed_at > first.changed_at else first
+    if first.status is ReportStatus.CORRECTED and second.status is ReportStatus.FINAL:
+        return first
+    if first.status is ReportStatus.FINAL and second.status is not ReportStatus.FINAL:
+        return second
+    is_older = first.sent_at and second.sent_at and second.sent_at < first.sent_at
+    return first if is_older else second

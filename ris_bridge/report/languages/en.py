@@ -1,0 +1,104 @@
+"""English."""
+
+from birads.density import Density
+from ris_bridge.report.vocabulary import Vocabulary
+
+_FAT = r"(fatty|fat|adipose)"
+_GLAND = r"(fibro[- ]?glan?d\w+|glandular|parenchymal|fibronodular)"
+_BREAST = r"(breasts?|parenchyma|parenchymal|tissues?|composition|pattern)"
+_IS = r"(is|are|remains?|appears?)"
+
+VOCABULARY = Vocabulary(
+    phrases={
+        Density.A: (
+            rf"(entirely|completely|totally|almost all|predomin[ae]n?te?ly|mostly|largely|mainly"
+            rf"|primarily|essentially) ((composed of|made up of|replaced (by|with)) )?{_FAT}"
+            r"|(fatty|fat)[- ]replaced"
+        ),
+        Density.B: (
+            rf"scatt?ered ((areas?|regions?|foci|islands|patches) (of )?)?(residual )?{_GLAND}"
+            r"( (densit(y|ies)|tissues?|elements))?"
+            r"|scatt?ered areas? of (breast )?density"
+            rf"|{_GLAND} (tissue|densities|elements) (is|are) scattered"
+            r"(?! (calc|micro|benign|cyst))"
+        ),
+        Density.C: r"hete?r[oe]?gen\w{2,7}[ ,-]{1,2}dense|heterogene?ous (breast )?density"
+        r"|dense and heterogene?ous",
+        Density.D: r"extrem(e?ly|ley)[ -]dense|extreme (fibroglandular |breast )?density",
+    },
+    loose_phrases={
+        Density.A: (
+            rf"fatty (breasts?|parenchyma)|(?<!partial )(complete )?fatty (replacement|involution)"
+            rf"|(breasts?|parenchyma) {_IS} fatty(?! and)"
+            r"|(density|composition)( is|:) fatty(?! and)"
+        ),
+        Density.B: r"(density|composition)( is|:) scattered(?! (areas?|fibro|gland|calc))"
+        r"|scattered densities",
+        Density.D: r"(very|markedly) dense",
+    },
+    fourth_edition=r"entirely fat|fibro[- ]?glandular densities",
+    topic=(
+        r"densit(y|ies)|composition|(parenchymal|breast|tissue) (pattern|type)"
+        r"|breast (tissue|parenchyma)"
+    ),
+    breast=_BREAST,
+    kind=r"category|cat|type|grade|class|classification|pattern|score|level",
+    link=(
+        r"is|are|of|the|a(?= (category|type))|as|to|in|now|again|remains?|still|unchanged|stable"
+        r"|breasts?|both|bilateral(ly)?|overall|assessed|classified|rated|graded|considered"
+        r"|corresponds|consistent|with|per|by|visual(ly)?|corrected|amended|revised|changed"
+        r"|should|read|be|has|been|was|were|not|previously|today|left|right|side"
+    ),
+    dense=rf"(breasts?|tissue) {_IS} dense|dense breasts",
+    not_dense=r"(is|are) not dense|non-?dense",
+    lesion=(
+        r"mass(es)?|nodules?|lesions?|nodes?|hil(um|a)|(micro)?calcifications?|cysts?|lipoma"
+        r"|hamartoma|opacity|asymmetry|focus|focal|island|patch|band|ridge|clip|implants?|liver"
+        r"|pancreas|marrow|scar|(an|small|localized|single) (\w+ )?area"
+    ),
+    negation=r"no|not|never|neither|nor|without|non|isn't|aren't|rather than|instead of"
+    r"|negative for|absence of|less than|short of",
+    denial=r"(is|are|was) (not|no longer) (present|seen|identified|evident|demonstrated|noted"
+    r"|confirmed|the case|found|observed)|(is |are )?absent|does not apply|no(?=[.;]|\s*$)",
+    location=r"in|within|among|amid|against|on|throughout|despite|given|with|but|and|although"
+    r"|however|because|due|by|background|through",
+    past=(
+        r"previous(ly)?|prior|former(ly)?|earlier|history|hx|was|were|had|used to|originally"
+        r"|initially|in the past|last (year|time|exam\w*|study|mammogram)|ago|(19|20)\d\d"
+        r"|outside (report|study)|(changed?|decreased?|increased?|down|up|progressed) from"
+    ),
+    past_tense=r"was|were|had|showed|demonstrated|reported|described|read as",
+    change=r"from .{1,70} to",
+    earlier_exam=r"previous(ly)?|prior|earlier|formerly|last|ago|(19|20)\d\d|in the past|outside",
+    present=(
+        r"now|today('s)?|current(ly)?|presently|again|still|remains?|continues?|persists?"
+        r"|persistent(ly)?|unchanged|stable|redemonstrat\w+|this (exam\w*|study)"
+        r"|(breasts?|tissue|parenchyma|there|density|composition) (is|are)|become"
+    ),
+    comparison=r"compar\w+|as|like|since|than|unchanged|stable|similar|change|relative|also",
+    history_heading=r"(clinical )?(history|indications?|information|details)|reason for \w+"
+    r"|risk factors?",
+    hedge=r"possibl[ey]|probabl[ey]|perhaps|maybe|may be|might be|borderline|questionabl[ey]"
+    r"|bordering on|approaching|verging on|cannot|almost(?= (extrem|hetero))",
+    boilerplate=(
+        r"if|whether|when|you|your|women(?!')|people|patients(?!')|individuals|such as|e\.g"
+        r"|either|categories|defined as|is called|refers? to|law|legislation|common(ly)?"
+    ),
+    letter=r"dear (patient|ms|mrs|madam)|patient (notification|letter|notice|education)"
+    r"|(information|notice|note|letter) (for|to) (the )?patients?|lay (summary|letter)",
+    software=r"software|automated|automatic(ally)?|algorithm|computer\w*|volumetric|ai"
+    r"|artificial intelligence",
+    alternative=r"to|or|versus|vs\.?|through|bordering on|verging on|approaching",
+    half_phrase=r"heterogen\w+|scattered|fatty|moderately",
+    between=r"between",
+    left=r"left|lt",
+    right=r"right|rt",
+    correction=r"correct(ed|ion)?|should (read|be|have)|amended|revised|reclassified",
+    mammography=r"mammo\w*|tomosynthesis|dbt|ffdm|mlo",
+    other_modality=r"mri?|magnetic resonance|ultraso\w+|sonogra\w+|abus|ct|echotexture|gadolinium"
+    r"|parenchymal enhancement",
+    advice=r"recommend\w*|consider\w*|supplement\w*|suggest\w*|advis\w+|compar\w+|correlat\w+"
+    r"|prior|previous|benefit|may|if|follow\w*|additional|separately|history",
+    function_words=r"the|an?|of|is|are|was|were|not|no|and|or|to|in|with|as|than|from|previously"
+    r"|longer|if|your|have|on",
+)

@@ -1,0 +1,93 @@
+"""French."""
+
+from birads.density import Density
+from ris_bridge.report.vocabulary import Vocabulary
+
+_FAT = r"(graisseu(x|ses?)|adipeu(x|ses?)|lipomateu(x|ses?))"
+_GLAND = r"(fibro[- ]?gl\w+|glandulaires?)"
+_SCATTERED = r"(eparse?s?|dispersee?s?|disseminee?s?|clairsemee?s?|eparpillee?s?)"
+_BREAST = r"(seins?|mammaires?|parenchymes?|tissus?|glandes?|trame)"
+
+VOCABULARY = Vocabulary(
+    phrases={
+        Density.A: (
+            r"(entierement|totalement|completement|essentiellement|exclusivement"
+            rf"|majoritairement|principalement|a predominance) {_FAT}|{_FAT},? (et )?homogenes?"
+            r"|(entierement|totalement) (composes?|constitues?) de (graisse|tissu adipeux)"
+        ),
+        Density.B: (
+            rf"{_GLAND} {_SCATTERED}|{_FAT},? (et )?heterogenes?"
+            rf"|{_SCATTERED} de (densites?|tissus?) {_GLAND}"
+            rf"|(zones|plages|aires) de densites? {_SCATTERED}"
+        ),
+        Density.C: (
+            r"denses?,? (et |mais |de (facon|maniere) )?(heterogenes?|inhomogenes?)"
+            r"|heterogenement denses?|densite (mammaire )?heterogene|heterogenes? et denses?"
+        ),
+        Density.D: r"extremement denses?|denses?,? (et |de (facon|maniere) )?homogenes?"
+        r"|densite (mammaire )?extreme",
+    },
+    loose_phrases={
+        Density.A: rf"seins? (sont |est )?(clairs,? )?{_FAT}(?!,? (et )?h)"
+        r"|(?<!debut d')involution (adipeuse|graisseuse)(?! (partielle|debutante|incomplete))",
+        Density.D: r"tres denses?(?!,? (et |de \w+ )?heterog)",
+    },
+    fourth_edition=r"graisseu\w+ (homogenes?|heterogenes?)|denses? homogenes?",
+    topic=r"densites?|composition|seins?(?=,? (sont |est )?(de |classes? )?(type|categorie))"
+    r"|(parenchyme|trame|glande|structure)( mammaire| glandulaire)?",
+    breast=_BREAST,
+    kind=r"type|categorie|cat|classe|grade|classification",
+    link=(
+        r"est|sont|de|des|du|la|le|l'|les|en|seins?|mammaires?|glandulaire|parenchyme|selon|deux"
+        r"|bilaterale?|globale?|classee?s?|cotee?|estimee|evaluee|reste|demeure|inchangee|stable"
+        r"|actuelle(ment)?|desormais|corrigee|rectifiee|lire|etait|n'est|pas|plus|droite?|gauche"
+        r"|a(?= (droite|gauche))|correspond|visuelle|radiologique|toujours"
+    ),
+    dense=r"seins (sont )?denses(?!,? (et |de |mais |h))",
+    not_dense=r"(pas|non|peu) denses?(?!,? (et |de |h))",
+    lesion=r"masses?|nodules?|opacite|lesions?|ganglions?|hile|(micro)?calcifications?|kystes?"
+    r"|lipome|hamartome|asymetrie|foyer|ilot|focale?|image|cicatrice|foie|protheses?",
+    negation=r"pas|non|sans|ni|aucune?|jamais|absence|au lieu d[eu]|plutot que"
+    r"|(sont|est|s'agit) plus",
+    denial=r"(n'est|ne sont) (pas|plus) (retrouve|present|observe|confirme|retenu)e?s?"
+    r"|non (retrouve|retenu)e?s?|non(?=[.;]|\s*$)",
+    location=r"dans|sur|au sein|malgre|avec|mais|et|en raison|compte tenu|chez|parmi|vu",
+    past=(
+        r"anterieure?s?|anterieurement|precedente?s?|precedemment|auparavant|autrefois|jadis"
+        r"|etai(en)?t|montrait|decrivait|retrouvait|presentait|antecedents?|ancien(ne)?s?"
+        r"|derniere?|initialement|il y a \w+ ans|(19|20)\d\d|passee? d[eu]"
+    ),
+    past_tense=r"etai(en)?t|montrait|decrivait|retrouvait|presentait",
+    change=r"passee? d.{1,50} (a|au)",
+    earlier_exam=r"anterieure?s?|precedente?s?|auparavant|derniere?|(19|20)\d\d|il y a \w+ ans",
+    present=(
+        r"actuel(le)?(ment)?|aujourd'hui|ce jour|desormais|maintenant|a present|toujours"
+        r"|rest(e|ent)|demeur(e|ent)|inchangee?s?|stables?|persist\w+|sont|on retrouve"
+    ),
+    comparison=r"compar\w+|par rapport|comme|depuis|inchangee?s?|stables?|superposables?"
+    r"|identiques?|similaires?|modification|changement|deja",
+    history_heading=r"indications?|antecedents?|motif|contexte( clinique)?"
+    r"|renseignements? cliniques?",
+    hedge=r"possiblement|probablement|peut-etre|a la limite|limite entre|voire|douteu\w+",
+    boilerplate=(
+        r"si|lorsque|quand|vous|votre|vos|femmes|patientes|par exemple|soit(?= (tres|extr|denses))"
+        r"|categories|en cas d\w?|en general|generalement"
+    ),
+    letter=r"(chere )?madame(?=,)|chere patiente|(information|note|lettre)s? (destinee )?"
+    r"(a la |aux |pour la )?patientes?",
+    software=r"logiciel\w*|automati\w+|algorithm\w+|volumetri\w+|ia|intelligence artificielle",
+    alternative=r"a|ou|voire",
+    half_phrase=r"heterogenes?|heterogenement|moderement",
+    between=r"entre",
+    left=r"gauche",
+    right=r"droite?",
+    correction=r"correction|correctif|corrigee?|rectifi\w+|erratum|lire|reclassee?s?",
+    mammography=r"mammo\w*|tomosynthese|senogra\w+",
+    other_modality=r"irm|resonance magnetique|echogra\w+|echostructure|echotexture|scanner|tdm"
+    r"|gadolinium|rehaussement",
+    advice=r"recommand\w+|conseill\w+|complement\w*|propos\w+|compar\w+|envisag\w+|justifi\w+"
+    r"|peut|si|prevoir|anterieure?|antecedents?",
+    function_words=r"les?|la|des?|du|une?|et|ou|a|en|sont|est|pas|non|sans|ni|plus|dans|avec|si"
+    r"|etai(en)?t|type|vos",
+    acr_numerals=False,
+)

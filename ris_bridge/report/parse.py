@@ -1,0 +1,187 @@
+"""From all that a report says of density to one category, or to none."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby, pairwise
+
+from birads.density import Density
+from birads.errors import LimitError
+from birads.header import Side
+from birads.label import Language
+from ris_bridge.report.context import Context
+from ris_bridge.report.languages import VOCABULARIES
+from ris_bridge.report.mentions import Mention, find_mentions
+from ris_bridge.report.text import Text
+from ris_bridge.report.verdict import Abstention, Verdict
+from ris_bridge.report.vocabulary import Vocabulary, words
+
+MAX_CHARACTERS = 200_000
+
+_LIST_GAP = 120
+_DOUBTS = (Abstention.RANGE, Abstention.UNCERTAIN)
+
+
+@dataclass(frozen=True, slots=True)
+class _Claim:
+    """A mention, with the ``objection`` against taking it as this examination's density."""
+
+    mention: Mention
+    objection: Abstention | None
+    side: Side | None = None
+
+
+def parse_report(raw: str, language: Language) -> Verdict:
+    if len(raw) > MAX_CHARACTERS:
+        raise LimitError(
+            f"The text is longer than {MAX_CHARACTERS:,} characters.", "Give one report at a time."
+        )
+    cues = VOCABULARIES[language]
+    text = Text(raw, cues)
+    mentions, context = find_mentions(text, cues), Context(text, cues)
+    claims = [
+        _Claim(each, context.objection(each.start, each.end))
+        for each in mentions
+        if each.is_code or not context.is_of_a_lesion(each.start, each.end)
+    ]
+    claims = _with_sides(_with_ranges(_with_lists(claims, text), text, cues), text, cues)
+    corrections = [
+        each
+        for each in claims
+        if each.objection in (None, *_DOUBTS)
+        and words(cues.correction).search(text.before(each.mention.start, 1))
+    ]
+    standing = [each for each in corrections or claims if each.objection is None]
+    if not standing or any(each.objection in _DOUBTS for each in corrections or claims):
+        return Verdict(reason=_reason(corrections or claims, text, cues, context))
+    density = _agreed(standing)
+    if density is None or (not corrections and _is_denied(density, claims, text, cues, context)):
+        return Verdict(reason=Abstention.CONTRADICTION)
+    editions = {each.mention.edition for each in standing} - {None}
+    return Verdict(density, edition=editions.pop() if len(editions) == 1 else None)
+
+
+def _with_lists(claims: list[_Claim], text: Text) -> list[_Claim]:
+    """Three categories in a sentence, or all four in a row, are a legend or choices left open."""
+    runs = [list(run) for _, run in groupby(claims, lambda each: each.mention.density)]
+    listed: set[Mention] = set()
+    for _, group in groupby(claims, lambda each: text.sentence_of(each.mention.start)):
+        sentence = [each.mention for each in group if not each.objection]
+        if len({each.density for each in sentence}) > 2:
+            listed.update(sentence)
+    for at in range(len(runs) - 3):
+        first, *others = runs[at : at + 4]
+        four = [first[-len(others[0]) :], *others[:2], others[2][: len(others[1])]]
+        grades = [run[0].mention.density.grade for run in four]
+        members = [claim for run in four for claim in run]
+        is_close = all(b.mention.start - a.mention.end < _LIST_GAP for a, b in pairwise(members))
+        is_ticked = len({each.objection is Abstention.TEMPLATE for each in members}) > 1
+        if grades in ([0, 1, 2, 3], [3, 2, 1, 0]) and is_close and not is_ticked:
+            listed.update(each.mention for each in members)
+    return [
+        replace(each, objection=Abstention.TEMPLATE)
+        if not each.objection and (each.mention in listed or len(each.mention.others) > 1)
+        else each
+        for each in claims
+    ]
+
+
+def _with_ranges(claims: list[_Claim], text: Text, cues: Vocabulary) -> list[_Claim]:
+    joined = re.compile(rf"[\w ]{{0,25}}?( (?:{cues.alternative}) | ?[-/] ?)[\w ]{{0,15}}")
+    half = re.compile(rf"\b(?:{cues.half_phrase})(?: (?:{cues.alternative}) | ?[-/] ?)$")
+    ranges = set()
+    for claim in claims:
+        mention, before = claim.mention, text.before(claim.mention.start)
+        is_between = words(cues.between).search(before[-30:])
+        if mention.others or is_between or half.search(before[-45:]):
+            ranges.add(mention)
+    for first, second in pairwise(claims):
+        way = text.plain[first.mention.end : second.mention.start]
+        if (
+            first.mention.density != second.mention.density
+            and not (first.objection or second.objection)
+            and joined.fullmatch(way)
+            and not words(f"{cues.left}|{cues.right}").search(way)
+        ):
+            ranges.add(first.mention)
+    return [
+        replace(each, objection=Abstention.RANGE)
+        if each.mention in ranges and not each.objection
+        else each
+        for each in claims
+    ]
+
+
+def _with_sides(claims: list[_Claim], text: Text, cues: Vocabulary) -> list[_Claim]:
+    return [
+        claim
+        for _, sentence in groupby(claims, lambda each: text.sentence_of(each.mention.start))
+        for claim in _sided(list(sentence), text, cues)
+    ]
+
+
+def _sided(claims: list[_Claim], text: Text, cues: Vocabulary) -> Iterator[_Claim]:
+    """A sentence names each side either before its category, or after it."""
+    sides = words(f"(?P<left>{cues.left})|{cues.right}")
+    sides_lead = sides.search(text.before(claims[0].mention.start))
+    for claim in claims:
+        if sides_lead:
+            named = [*sides.finditer(text.before(claim.mention.start))][-1:]
+        else:
+            named = [*sides.finditer(text.after(claim.mention.end))][:1]
+        yield replace(claim, side="L" if named[0]["left"] else "R") if named else claim
+
+
+def _agreed(standing: Sequence[_Claim]) -> Density | None:
+    """Of two differing breasts the denser decides. Any other difference is a contradiction."""
+    outright = [each for each in standing if not each.mention.is_loose]
+    grades = {each.mention.density.grade for each in outright}
+    standing = [
+        each
+        for each in standing
+        if not each.mention.is_loose
+        or not any(abs(each.mention.density.grade - grade) == 1 for grade in grades)
+        or (
+            each.side
+            and all(other.side != each.side for other in outright[:8])
+            and outright[0].side
+        )
+    ]
+    densest = max(each.mention.density for each in standing)
+    said: dict[Side | None, set[Density]] = {"L": set(), "R": set(), None: set()}
+    for claim in standing:
+        said[claim.side].add(claim.mention.density)
+    if all(each.mention.density == densest for each in standing):
+        return densest
+    if said[None] <= {densest} and any(said[side] == {densest} for side in ("L", "R")):
+        return densest
+    return None
+
+
+def _is_denied(
+    density: Density, claims: Sequence[_Claim], text: Text, cues: Vocabulary, context: Context
+) -> bool:
+    if any(
+        each.objection is Abstention.NEGATION and each.mention.density == density and not each.side
+        for each in claims
+    ):
+        return True
+    opposite = words(cues.not_dense if density.dense else cues.dense)
+    return any(
+        context.objection(*match.span()) is None
+        and not words(f"{cues.left}|{cues.right}").search(text.before(match.end()))
+        and not words(cues.boilerplate).search(text.paragraph_before(match.start()))
+        for match in opposite.finditer(text.plain)
+    )
+
+
+def _reason(claims: Sequence[_Claim], text: Text, cues: Vocabulary, context: Context) -> Abstention:
+    reasons = {each.objection for each in claims}
+    if not claims:
+        for match in words(r"\w{0,14}(dens(e|es|[ao]s?|it\w+|idad)|dicht\w*)").finditer(text.plain):
+            after = text.after(match.end())
+            if re.match(r"[\w ]{0,20}[:=] ?(\[|<|\{|_|\*\*|\.\.|xx)", after):
+                reasons.add(Abstention.TEMPLATE)
+            elif not context.is_of_a_lesion(*match.span()):
+                reasons.add(context.objection(*match.span()) or Abstention.NO_CATEGORY)
+    return next((each for each in Abstention if each in reasons), Abstention.NOT_STATED)

@@ -1,0 +1,40 @@
+"""What a report says of density. The codes are stable."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from birads.density import Density
+from birads.label import Edition
+
+
+class Abstention(StrEnum):
+    """A stable code with a sentence. Where several apply, the earlier one is given."""
+
+    sentence: str
+
+    def __new__(cls, code: str, sentence: str = "") -> "Abstention":
+        member = str.__new__(cls, code)
+        member._value_ = code
+        member.sentence = sentence
+        return member
+
+    CONTRADICTION = "contradiction", "The report gives densities that contradict each other."
+    RANGE = "range", "The report gives a range of categories."
+    UNCERTAIN = "uncertain", "The report is unsure of the category."
+    TEMPLATE = "template", "The density is a template that was not filled in."
+    NEGATION = "negation", "The report only says what the density is not."
+    HISTORY = "history", "The report only gives the density of an earlier examination."
+    ALGORITHM = "algorithm", "The density comes from software, and not from a radiologist."
+    OTHER_MODALITY = "other_modality", "The density is that of an MRI, ultrasound or CT."
+    BOILERPLATE = "boilerplate", "Density appears only in general text, as in a patient's letter."
+    NO_CATEGORY = "no_category", "The report speaks of density, but names no category."
+    NOT_STATED = "not_stated", "The report does not state a density."
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """A density or a reason, never both."""
+
+    density: Density | None = None
+    reason: Abstention | None = None
+    edition: Edition | None = None
