@@ -1,6 +1,7 @@
 """Print for people. Text from files stays text: it is never markup or a control sequence."""
 
 import sys
+import time
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
@@ -42,6 +43,18 @@ def progress(items: Iterable[Item], description: str, total: int) -> Iterable[It
 
     hidden, console = not sys.stderr.isatty(), Console(stderr=True)
     return track(items, escape(description), total, console=console, transient=True, disable=hidden)
+
+
+class Ticker:
+    """Progress without a known end: a line every two seconds, for a terminal or a log."""
+
+    def __init__(self, unit: str) -> None:
+        self._unit, self._next = unit, time.monotonic() + 1
+
+    def tick(self, done: str, count: int) -> None:
+        if count % 100 == 0 and time.monotonic() > self._next:
+            warn(f"{done} {count:,} {self._unit} ...")
+            self._next = time.monotonic() + 2
 
 
 def size(count: int) -> str:

@@ -16,6 +16,8 @@ class Example:
     laterality: Side
     density: Density
     phantom: bool = False
+    age: int | None = None
+    race: str | None = None
 
 
 Cohort = list[Example]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import reduce
-from typing import Literal
+from typing import Any, Literal
 
 from birads.density import Density
 
@@ -46,6 +46,22 @@ class Label:
     patient: str | None = None
     changed_at: str | None = None
     sent_at: str | None = None
+
+    @classmethod
+    def stored(cls, density: str | None, source: str, *others: Any) -> "Label":
+        """From its fields in their order, as plain values."""
+        accession, study_uid, loose, edition, race, status, *report = others
+        return cls(
+            Density(density) if density else None,
+            Source(source),
+            accession,
+            study_uid,
+            bool(loose),
+            edition,
+            race,
+            ReportStatus(status) if status else None,
+            *report,
+        )
 
 
 def accession_key(accession: str) -> str:

@@ -16,7 +16,7 @@ class Reading:
 
     Without a reason, the header and the picture are both there. ``voi`` names the
     transform that rendered the picture: table, linear, linear_exact, sigmoid or none.
-    ``identity`` and ``syntax`` come only with a reading that is fresh from its file.
+    ``identity``, ``syntax`` and ``age`` come only with a reading that is fresh from its file.
     """
 
     header: Header | None = None
@@ -26,3 +26,4 @@ class Reading:
     render_version: int | None = None
     identity: Identity | None = None
     syntax: str | None = None
+    age: int | None = None

@@ -1,19 +1,9 @@
 """Why an image or a study was not assessed. The codes are stable."""
 
-from enum import StrEnum
+from birads.codes import Explained
 
 
-class Reason(StrEnum):
-    """A stable code, with a sentence that gives the cause and the remedy if there is one."""
-
-    sentence: str
-
-    def __new__(cls, code: str, sentence: str = "") -> "Reason":
-        member = str.__new__(cls, code)
-        member._value_ = code
-        member.sentence = sentence
-        return member
-
+class Reason(Explained):
     NO_MODEL = (
         "no_model",
         "No model serves at this site yet. Train or import one, then run `densa model promote`.",
@@ -29,6 +19,10 @@ class Reason(StrEnum):
     MODEL_FAULT = (
         "model_fault",
         "The model gave no usable score. Check the site with `densa status`.",
+    )
+    WITHHELD = (
+        "withheld",
+        "The site withholds a random share of results, to keep some readings independent.",
     )
     UNREADABLE = (
         "unreadable",

@@ -21,17 +21,26 @@ _VALIDATION_SHARE = 0.15
 def identity(header: Header) -> bytes:
     """Name the patient. With no patient ID, each study counts as a patient of its own."""
     if header.patient.id:
-        return json.dumps([header.patient.issuer, header.patient.id]).encode()
+        return patient_identity(header.patient.issuer, header.patient.id)
     return json.dumps([header.study_instance_uid]).encode()
+
+
+def patient_identity(issuer: str, patient_id: str) -> bytes:
+    return json.dumps([issuer, patient_id]).encode()
 
 
 def pseudonym(key: bytes, who: bytes) -> str:
     return hmac.new(key, who, hashlib.sha256).hexdigest()[:32]
 
 
+def lot(key: bytes, what: bytes) -> float:
+    """A number from 0 to 1 that looks random, and is the same every time."""
+    return int.from_bytes(hmac.digest(key, what, hashlib.sha256)[:8]) / 2**64
+
+
 def split_of(key: bytes, who: bytes) -> Split:
     """Assign a patient by a keyed hash, so that she stays in one split for good."""
-    position = int.from_bytes(hmac.digest(key, who, hashlib.sha256)[:8]) / 2**64
+    position = lot(key, who)
     if position < _TRAIN_SHARE:
         return Split.TRAIN
     return Split.VALIDATION if position < _TRAIN_SHARE + _VALIDATION_SHARE else Split.TEST

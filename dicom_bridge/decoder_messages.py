@@ -27,6 +27,7 @@ class _Outline(Value):
     render_version: int | None
     identity: Identity | None
     syntax: str | None
+    age: int | None
     shape: tuple[int, int] | None
 
 

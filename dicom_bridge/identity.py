@@ -35,6 +35,18 @@ def read_identity(dataset: Dataset) -> Identity:
     return Identity(character_set=_character_set(dataset), attributes=values)
 
 
+def read_age(dataset: Dataset) -> int | None:
+    """In whole years at the study. All from 90 up are 90, since so few would be told apart."""
+    born, seen = (parse_date(text(dataset, each)) for each in ("PatientBirthDate", "StudyDate"))
+    if stated := re.fullmatch(r"(\d{1,3}) ?Y?", term(dataset, "PatientAge"), re.ASCII):
+        age = int(stated[1])
+    elif born and seen:
+        age = seen.year - born.year - ((seen.month, seen.day) < (born.month, born.day))
+    else:
+        return None
+    return min(age, 90) if 0 < age < 115 else None  # beyond that, a date is a placeholder
+
+
 def _character_set(dataset: Dataset) -> tuple[str, ...]:
     stated = [
         re.sub(r"^ISO.2022.IR.", "ISO 2022 IR ", re.sub(r"^ISO.IR.", "ISO_IR ", each))

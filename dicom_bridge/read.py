@@ -15,7 +15,7 @@ from dicom_bridge.decode import is_lossy
 from dicom_bridge.film import trim_film
 from dicom_bridge.head import read_head, syntax_of
 from dicom_bridge.header import read_header
-from dicom_bridge.identity import read_identity
+from dicom_bridge.identity import read_age, read_identity
 from dicom_bridge.screening import screen
 
 MAX_PIXELS = 100_000_000
@@ -40,7 +40,7 @@ def open_file(path: Path, screening: Screening = STANDARD) -> Reading:
         with path.open("rb") as file:
             dataset = read_head(file, is_beyond)
             header, identity = read_header(dataset, last.group), read_identity(dataset)
-            syntax = syntax_of(dataset)[:64]
+            syntax, age = syntax_of(dataset)[:64], read_age(dataset)
     except Exception:  # pydicom raises many types on damaged input
         return Reading(reason=Reason.UNREADABLE)
     if header is None or last == _STUDY_UID:
@@ -48,7 +48,7 @@ def open_file(path: Path, screening: Screening = STANDARD) -> Reading:
     reason = screen(header, screening)
     if last <= _LAST_HEADER_TAG and reason in _FOR_WANT_OF_A_VALUE:
         reason = Reason.UNDECODABLE
-    return Reading(header, reason=reason, identity=identity, syntax=syntax)
+    return Reading(header, reason=reason, identity=identity, syntax=syntax, age=age)
 
 
 def read_pixels(path: Path, opened: Reading, always_render: bool = False) -> Reading:

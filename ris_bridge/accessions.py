@@ -1,16 +1,19 @@
 """Accession numbers as people save them: in an export's column, or one to a line."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from birads.errors import InputError, LimitError
-from ris_bridge.table import NoHeaderError, read_columns
+from birads.label import accession_key
+from ris_bridge.headings import HEADINGS
+from ris_bridge.tables.delimited import NoHeaderError
+from ris_bridge.tables.files import is_workbook, open_table
 
 MAX_ACCESSION_LENGTH = 64
 MAX_LISTED = 1_000_000
-HEADINGS = ("accession number", "accession", "accession no", "accession num", "acc no")
 
+_GUARDED = re.compile(r"""="(.*)"|'([\d=+@-].*)|(\d+)\.0""")
 _ROUNDED_BY_SPREADSHEET = re.compile(r"\d([.,]\d+)?E\+\d+", re.IGNORECASE)
 
 
@@ -44,11 +47,33 @@ def accession_fault(accession: str) -> str | None:
     return None
 
 
+def unwrap(cell: str) -> str:
+    """Take off what keeps a number text in a spreadsheet, and the ".0" of one that was not."""
+    guarded = _GUARDED.fullmatch(cell)
+    return guarded[guarded.lastindex or 0] if guarded else cell
+
+
+def namesakes(accessions: Mapping[int, str | None]) -> list[list[int]]:
+    """Group the rows whose numbers are the same, apart from leading zeros and letter case."""
+    first_rows: dict[str, int] = {}
+    groups: dict[int, list[int]] = {}
+    for row, accession in accessions.items():
+        if accession and (first := first_rows.setdefault(accession_key(accession), row)) != row:
+            groups.setdefault(first, [first]).append(row)
+    return list(groups.values())
+
+
 def _cells(path: Path, encoding: str) -> Iterator[tuple[int, str]]:
     try:
-        rows = read_columns(path, {"accession_number": HEADINGS}, encoding)
-        yield from ((row, cell) for row, (cell,) in rows if cell)
+        with open_table(path, HEADINGS, [["accession_number"]], encoding) as table:
+            for row, cells in table.rows("accession_number"):
+                if cells is None:
+                    raise InputError(f"Row {row} has more cells than the header.", "Correct it.")
+                if cells[0]:
+                    yield row, unwrap(cells[0])
     except NoHeaderError:
+        if is_workbook(path):
+            raise
         with path.open(encoding=encoding, errors="replace") as lines:
             for row, line in enumerate(lines, 1):
                 cell = line.strip().rstrip(",;|").strip('" ')

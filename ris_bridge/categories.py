@@ -1,42 +1,77 @@
-"""A density category as people write it in a table's cell."""
+"""A density category as people write it in a table's cell, or as a coded field holds it."""
 
 import re
+from functools import lru_cache
 
 from birads.density import Density
+from birads.label import Language
+from ris_bridge.report.codes import CODES
+from ris_bridge.report.languages import VOCABULARIES
+from ris_bridge.report.parse import parse_report
+from ris_bridge.report.verdict import Abstention, Verdict
 
-_SPELLINGS = {
-    Density.A: ("a", "1", "i", "almost entirely fatty", "almost entirely fat"),
-    Density.B: (
-        "b",
-        "2",
-        "ii",
-        "scattered areas of fibroglandular density",
-        "scattered fibroglandular densities",
-    ),
-    Density.C: ("c", "3", "iii", "heterogeneously dense"),
-    Density.D: ("d", "4", "iv", "extremely dense"),
+SNOMED = dict(zip(Density, ("129716005", "129717001", "129718006", "129719003"), strict=True))
+
+_MAX_PHRASE = 200
+_SHORT_NAMES = {
+    **{code: density for density, code in SNOMED.items()},
+    **{f"f-0171{density.grade + 1}": density for density in Density},  # SNOMED's older codes
+    "fatty": Density.A,
+    "scattered": Density.B,
+    "heterogeneous": Density.C,
+    "extreme": Density.D,
 }
-_CATEGORIES = {
-    spelling: density
-    for density, spellings in _SPELLINGS.items()
-    for spelling in (*spellings, density.description.lower().rstrip("."))
-}
-_PREFIX = re.compile(r"^(acr|category|type|density)[ :-]*")
+_PREFIX = re.compile(
+    r"^((acr|category|kategorie|categor[ií]a|cat[eé]gorie|type?|tipo|density)\W*)+"
+)
+_CODED = re.compile(r"(?:bi-?rads\W*(?=[a-d]))?\(?([a-d1-4]|iv|i{1,3})\)?(?:[ :.=/(-]+(.+?)\)?)?")
 _WHOLE_NUMBER = re.compile(r"(?<=^\d)[.,]0*$")
-_ASSESSMENT_ONLY = re.compile(r"[056]|4[abc]|bi-?rads ?\d[abc]?")
+_ASSESSMENT_ONLY = re.compile(r"(acr ?)?([056]|4[abc]|vi?)( .*)?|bi-?rads ?\d[abc]?")
+_SILENT = (Abstention.NOT_STATED, Abstention.NO_CATEGORY)
 
 
-def parse_category(cell: str) -> Density | None:
-    return _CATEGORIES.get(_PREFIX.sub("", _plain(cell)))
+@lru_cache(maxsize=4096)
+def parse_category(cell: str, language: Language | None = None) -> Verdict:
+    """Without a language, a phrase may be in any of the four."""
+    text = _plain(cell)
+    if len(text) > _MAX_PHRASE or (language == "fr" and re.match(r"acr\W*\d", text)):
+        return Verdict(reason=Abstention.NO_CATEGORY)
+    coded = _CODED.fullmatch(_PREFIX.sub("", text))
+    if coded is None:
+        return _phrase(text, language)
+    code, gloss = coded.groups()
+    stated = Verdict(CODES[code], edition=5 if code in "abcd" else 4)
+    if gloss is None or stated.density in (CODES.get(gloss), _phrase(gloss, language).density):
+        return stated
+    return Verdict(reason=Abstention.RANGE if gloss in CODES else Abstention.CONTRADICTION)
 
 
 def is_numeral(cell: str) -> bool:
-    return _plain(cell).isdecimal()
+    """Whether a value could as well be an assessment."""
+    return bool(re.fullmatch(r"(acr\W*|category )?([1-4]|iv|i{1,3})", _plain(cell)))
 
 
 def is_assessment(cell: str) -> bool:
     """Whether a value can only be a BI-RADS assessment (0 to 6), which is not a density."""
     return bool(_ASSESSMENT_ONLY.fullmatch(_plain(cell)))
+
+
+def _phrase(text: str, language: Language | None) -> Verdict:
+    if text in _SHORT_NAMES:
+        return Verdict(_SHORT_NAMES[text])
+    if not re.search(r"[a-z]{3}", text) or (language is None and re.search(r"acr\W*\d", text)):
+        return Verdict(reason=Abstention.NO_CATEGORY)
+    # English is tried too, since the standard phrases are often left untranslated.
+    languages = dict.fromkeys((language, "en")) if language else VOCABULARIES
+    verdicts = [parse_report(text, each) for each in languages if each]
+    if language == "fr" and re.search(r"acr\W*\d", text):
+        verdicts = verdicts[:1]
+    telling = [each for each in verdicts if each.reason not in _SILENT]
+    if not telling:
+        return Verdict(reason=Abstention.NO_CATEGORY)
+    if len({each.density for each in telling}) == 1:
+        return telling[0]
+    return next((each for each in telling if each.reason), Verdict(reason=Abstention.CONTRADICTION))
 
 
 def _plain(cell: str) -> str:

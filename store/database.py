@@ -2,7 +2,7 @@
 
 import sqlite3
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
@@ -55,9 +55,22 @@ class Database:
             db.rollback()
             raise
 
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        """Read several times from one state of the database. Writers do not wait for it."""
+        connection = self._connection().conn
+        connection.execute("SAVEPOINT snapshot")
+        try:
+            yield
+        finally:
+            connection.execute("RELEASE snapshot")
+
     def execute(self, sql: str, parameters: Parameters = ()) -> int:
         """Run a statement and return the number of rows that it changed."""
         return self._connection().execute(sql, parameters).rowcount
+
+    def execute_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
+        self._connection().conn.executemany(sql, rows)
 
     def insert(self, table: str, row: Mapping[str, Any]) -> int:
         """Add a row and return its rowid. The table's and columns' names come from code only."""
@@ -69,6 +82,13 @@ class Database:
 
     def row(self, sql: str, parameters: Parameters = ()) -> Row | None:
         return next(iter(self.rows(sql, parameters)), None)
+
+    def stream(self, sql: str, parameters: Parameters = ()) -> Iterator[tuple[Any, ...]]:
+        """Bare rows, one at a time, for answers too long to hold."""
+        return self._connection().conn.execute(sql, parameters)
+
+    def first(self, sql: str, parameters: Parameters = ()) -> tuple[Any, ...] | None:
+        return next(iter(list(self.stream(sql, parameters))), None)
 
     def value(self, sql: str, parameters: Parameters = ()) -> Any:
         """The first column of the first row, or None."""

@@ -14,14 +14,16 @@ _TRIES = 20
 
 
 @contextmanager
-def exclusive(path: Path, option: str = "--home") -> Iterator[None]:
+def exclusive(
+    path: Path, option: str = "--home", busy: RefusedError | None = None
+) -> Iterator[None]:
     with path.open("a") as file:
         for _ in range(_TRIES):
             if _take(file, fcntl.LOCK_EX):
                 yield
                 return
             time.sleep(0.05)
-    raise RefusedError(
+    raise busy or RefusedError(
         f"Densa is already running on {path.parent}.", f"Stop it first, or use another {option}."
     )
 

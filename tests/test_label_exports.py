@@ -2,11 +2,13 @@ import csv
 from contextlib import suppress
 
 import pytest
+import xlsxwriter
 from hypothesis import given
 from hypothesis import strategies as st
 
-from birads.errors import InputError
-from ris_bridge.export import read_export
+from birads.errors import InputError, LimitError
+from ris_bridge.categories import parse_category
+from ris_bridge.export import Layout, Rejection, read_export
 
 CLEAN = {"007": "b", "A8": "d"}
 
@@ -72,3 +74,90 @@ def test_any_bytes_give_labels_or_a_clear_error(tmp_path, tail):
     (tmp_path / "labels.csv").write_bytes(b"accession_number,density\nFIRST,a\n" + tail)
     with suppress(InputError):
         assert read_export(tmp_path / "labels.csv").labels["FIRST"] == "a"
+
+
+@pytest.mark.parametrize(
+    ("cell", "language", "expected"),
+    [
+        *((cell, None, "c") for cell in ("3.0", "III", "ACR: C", "Type C", "BI-RADS C", "C/3")),
+        *((cell, None, "c") for cell in ("c - Heterogeneously dense", "heterogen dicht", "(c)")),
+        ("Mamas extremadamente densas", None, "d"),
+        ("ACR 2", "de", "b"),
+        ("ACR 2", "fr", None),
+        *((cell, None, None) for cell in ("b/c", "B-C", "2-3", "BI-RADS 2", "4a", "dense", "n/a")),
+        *((cell, None, None) for cell in ("b - extremely dense", "not extremely dense", "c?")),
+        *((cell, None, None) for cell in ("2 - benign", "nicht ACR c", "ACR 2 bilatéral")),
+    ],
+)
+def test_a_cell(cell, language, expected):
+    assert parse_category(cell, language).density == expected
+
+
+@pytest.mark.parametrize(
+    ("heading", "values"),
+    [
+        ("BI-RADS", "1 2"),
+        ("Assessment", "2 3"),
+        ("ACR", "1 2"),
+        ("Wert", "ACR2 ACR0"),
+        ("x", "II V"),
+    ],
+)
+def test_assessments_are_never_taken_for_density(heading, values, tmp_path):
+    rows = "".join(f"A{number},{value}\n" for number, value in enumerate(values.split()))
+    (tmp_path / "x.csv").write_text(f"accession,{heading}\n{rows}")
+    with pytest.raises(InputError, match="assessments"):
+        read_export(tmp_path / "x.csv", Layout(columns={"density": heading}))
+
+
+def test_a_row_whose_columns_have_shifted_is_rejected(tmp_path):
+    export = _read(tmp_path, "accession,name,density\n1,Doe, A,c\n2,Roe,d,,\n")
+    assert (export.labels, [each.row for each in export.rejected]) == ({"2": "d"}, [2])
+
+
+def test_a_column_of_reports_in_another_encoding(tmp_path):
+    text = 'Accession;Befundtext\r\n1;"Anamnese: leer.\r\nÄußerst dichtes Gewebe."\r\n2;ACR b-c\r\n'
+    (tmp_path / "x.csv").write_bytes(text.encode("cp1252"))
+    with pytest.raises(InputError, match="--language"):
+        read_export(tmp_path / "x.csv", Layout("cp1252"))
+    export = read_export(tmp_path / "x.csv", Layout("cp1252", language="de"))
+    assert export.labels == {"1": "d"}
+    assert export.rejected == [Rejection(3, "The report gives a range of categories.")]
+
+
+def _workbook(path, **sheets):
+    with xlsxwriter.Workbook(path) as book:
+        for name, cells in sheets.items():
+            sheet = book.add_worksheet(name)
+            for place, row in cells.items():
+                sheet.write_row(place, row)
+    return path
+
+
+def test_a_workbook(tmp_path):
+    table = {
+        "B3": ["Densities in May"],
+        "B5": ["Accession #", "BI-RADS", "Breast Density"],
+        "B6": ["007", 0, "b"],
+        "B8": [123456789012, 5, 4],
+        "B9": [12345678901234567, 1, "a"],
+        "B10": ["A\nB", 1, "a"],
+    }
+    export = read_export(_workbook(tmp_path / "x.XLSX", empty={}, notes={"A1": ["x"]}, data=table))
+    assert export.labels == {"007": "b", "123456789012": "d"}
+    assert [(each.row, "rounded" in each.reason) for each in export.rejected] == [
+        (9, True),
+        (10, False),
+    ]
+    path = _workbook(tmp_path / "y.xlsx", May=table, June=table)
+    with pytest.raises(InputError, match="--sheet"):
+        read_export(path)
+    assert read_export(path, Layout(sheet="june")) == export
+
+
+def test_a_broken_or_vast_workbook_is_refused(tmp_path):
+    (tmp_path / "x.xlsx").write_text("accession,density")
+    with pytest.raises(InputError, match="not a readable workbook"):
+        read_export(tmp_path / "x.xlsx")
+    with pytest.raises(LimitError, match="stray cells"):
+        read_export(_workbook(tmp_path / "x.xlsx", s={"A1": ["a"], "XFD1048576": ["b"]}))

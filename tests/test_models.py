@@ -18,6 +18,7 @@ from inference.bundle import Bundle
 from inference.model import Model
 from ris_bridge.export import read_export
 from tests.support.images import write_site
+from tests.support.ris import label
 from tests.support.running import densa, densa_json
 
 
@@ -38,7 +39,7 @@ def patients(tmp_path_factory):
 @pytest.fixture
 def labelled(site, decoders, patients):
     list(import_files(site, decoders, find_files([patients])))
-    site.labels.add_export(read_export(patients / "labels.csv").labels)
+    label(site, read_export(patients / "labels.csv").labels)
     return site
 
 

@@ -6,9 +6,11 @@ from agent.home.site import Site
 from agent.workflows.ingest import import_files
 from birads.density import Density
 from birads.errors import RefusedError
+from birads.label import Label, Source
 from birads.split import Split
 from store.queue import Priority
 from tests.support.images import save, study
+from tests.support.ris import label
 
 
 @pytest.fixture
@@ -88,22 +90,22 @@ def test_a_resend_mends_a_damaged_picture(site, add):
 
 def test_labels_join_before_or_after_their_images_and_a_reader_goes_first(site, add):
     early, late = study("EARLY")[:1], study("LATE")[:1]
-    site.labels.add_export({"EARLY": Density.A})
+    label(site, {"EARLY": Density.A})
     add(early + late)
-    site.labels.add_reader(late[0].StudyInstanceUID, Density.D)
-    assert site.labels.add_export({"EARLY": Density.A, "LATE": Density.B}) == 1
+    site.labels.add(Label(Density.D, Source.READER, study_uid=late[0].StudyInstanceUID))
+    assert label(site, {"EARLY": Density.A, "LATE": Density.B}) == 1
     assert _labelled(site) == {(early[0].StudyInstanceUID, "a"), (late[0].StudyInstanceUID, "d")}
 
 
 def test_an_accession_of_two_patients_joins_nothing(site, add):
     add(study("ONE", AccessionNumber="SAME")[:1] + study("TWO", AccessionNumber="SAME")[:1])
-    site.labels.add_export({"SAME": Density.A})
+    label(site, {"SAME": Density.A})
     assert _labelled(site) == set()
 
 
 def test_all_studies_of_a_patient_share_one_split(site, add):
     add([study(f"A{number}", PatientID="ONE")[0] for number in range(8)])
-    site.labels.add_export({f"A{number}": Density.B for number in range(8)})
+    label(site, {f"A{number}": Density.B for number in range(8)})
     assert sorted(len(site.cohorts.select(split)) for split in Split) == [0, 0, 8]
 
 

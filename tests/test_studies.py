@@ -11,6 +11,7 @@ from dicom_bridge.decoders import Decoders
 from dicom_bridge.read import read_file
 from tests.support.desk import Desk
 from tests.support.images import another, save, study
+from tests.support.ris import label
 
 
 def _trained(site):
@@ -37,7 +38,7 @@ def test_a_damaged_resend_does_not_replace_a_good_image(desk):
 
 
 def test_two_patients_in_one_study_are_neither_assessed_nor_trained_on(desk):
-    desk.site.labels.add_export({"ACC1": Density.B})
+    label(desk.site, {"ACC1": Density.B})
     assert desk.take(study()[:3] + study(PatientID="OTHER")[3:]).reason == "patient_mismatch"
     assert _trained(desk.site) == []
     assert desk.take(study()[3:]).status == "assessed"
@@ -46,7 +47,7 @@ def test_two_patients_in_one_study_are_neither_assessed_nor_trained_on(desk):
 
 @pytest.mark.parametrize("new_uids", [False, True])
 def test_a_study_corrected_to_another_patient_is_hers_alone(desk, new_uids):
-    desk.site.labels.add_export({"ACC1": Density.B})
+    label(desk.site, {"ACC1": Density.B})
     desk.take(study())
     (before,) = {example.patient for example in _trained(desk.site)}
     corrected = study(PatientID="RIGHT")
@@ -68,7 +69,7 @@ def test_four_usable_views_complete_a_study_and_anything_less_waits(site, decode
 def test_an_admitted_synthetic_view_gives_way_to_a_true_one(site, bundle, tmp_path):
     images, kind = study(), ["DERIVED", "PRIMARY", "TOMOSYNTHESIS", "GENERATED_2D"]
     synthetic = [another(each, "synthetic", ImageType=kind) for each in images[:2]]
-    site.labels.add_export({"ACC1": Density.B})
+    label(site, {"ACC1": Density.B})
     with Decoders(1, screening=lambda: Screening(synthetic_2d=True)) as decoders:
         desk = Desk(site, decoders, tmp_path / "in")
         desk.serve(bundle)

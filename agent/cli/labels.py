@@ -1,40 +1,174 @@
 """Radiologists' categories, for training and validation."""
 
+import sys
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from agent.cli.options import Home, Json, open_site
-from agent.terminal import print_json, say
+from agent.terminal import Ticker, print_json, print_table, say, warn
+
+if TYPE_CHECKING:
+    from agent.workflows.labels.account import Account, Listed
+    from agent.workflows.labels.importing import Imported
 
 app = typer.Typer(no_args_is_help=True)
 
-_REJECTIONS_SHOWN = 50
+_ROWS_SHOWN = 50
+_EXAMPLES_SHOWN = 5
+
+Language = Literal["en", "de", "fr", "es"]
+Encoding = Annotated[str, typer.Option(metavar="NAME", help="Such as cp1252.")]
+
+
+def _column(content: str) -> Any:
+    return typer.Option(metavar="HEADING", help=f"The column with {content}.")
 
 
 @app.command("import")
 def import_(
-    file: Annotated[Path, typer.Argument(help="CSV with accession_number and density.")],
+    file: Annotated[Path, typer.Argument(help="CSV, TSV or xlsx.")],
     home: Home,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Store nothing.")] = False,
-    encoding: Annotated[str, typer.Option(metavar="NAME", help="Such as cp1252.")] = "utf-8-sig",
+    accession_column: Annotated[str | None, _column("accession numbers")] = None,
+    study_column: Annotated[str | None, _column("study UIDs")] = None,
+    density_column: Annotated[str | None, _column("categories")] = None,
+    report_column: Annotated[str | None, _column("whole reports")] = None,
+    race_column: Annotated[str | None, _column("race or ethnicity")] = None,
+    language: Annotated[Language | None, typer.Option(help="Default: labels.language.")] = None,
+    sheet: Annotated[str | None, typer.Option(metavar="NAME", help="A workbook's sheet.")] = None,
+    encoding: Encoding = "utf-8-sig",
     as_json: Json = False,
 ) -> None:
-    """Import densities by accession number, before or after their images."""
+    """Import densities by accession number or study UID, before or after their images."""
+    from agent.workflows.labels.importing import import_labels
     from birads.errors import InputError
-    from ris_bridge.export import read_export
+    from ris_bridge.export import Layout
 
-    site, export = open_site(home), read_export(file, encoding)
-    added = 0 if dry_run else site.labels.add_export(export.labels)
+    if density_column and report_column:
+        raise typer.BadParameter("Give either --density-column or --report-column.")
+    named = {
+        "accession_number": accession_column,
+        "study_instance_uid": study_column,
+        "density": density_column,
+        "report": report_column,
+        "race": race_column,
+    }
+    layout = Layout(encoding, sheet, {name: each for name, each in named.items() if each}, language)
+    imported = import_labels(open_site(home), file, layout, dry_run, Ticker("rows").tick)
     if as_json:
-        print_json(export)
+        print_json(imported)
     else:
-        for rejection in export.rejected[:_REJECTIONS_SHOWN]:
-            say(f"Row {rejection.row}: {rejection.reason}")
-        if len(export.rejected) > _REJECTIONS_SHOWN:
-            say("More rows were rejected. --json lists them all.")
-        stored = "Nothing was stored." if dry_run else f"{added} were new or changed."
-        say(f"Read {len(export.labels)} labels and rejected {len(export.rejected)} rows. {stored}")
-    if not export.labels:
+        _print_import(imported, dry_run)
+    if not imported.labels:
         raise InputError(f"{file} holds no usable label.", "Give each row a density from a to d.")
+
+
+@app.command()
+def parse(
+    language: Annotated[Language, typer.Option(help="The report's language.")],
+    encoding: Encoding = "utf-8-sig",
+    as_json: Json = False,
+) -> None:
+    """Read the density from a report on standard input. It needs no home."""
+    from birads.errors import InputError
+    from ris_bridge.report.parse import MAX_CHARACTERS, parse_report
+
+    try:
+        with open(sys.stdin.fileno(), encoding=encoding, closefd=False) as given:
+            text = given.read(MAX_CHARACTERS + 1)
+    except (UnicodeError, LookupError):
+        raise InputError(
+            f"The report is not text in the encoding {encoding}.",
+            "Name its encoding, as in --encoding cp1252 or utf-16.",
+        ) from None
+    verdict = parse_report(text, language)
+    if as_json:
+        print_json({"density": verdict.density, "reason": verdict.reason})
+    elif verdict.reason:
+        say(f"No density ({verdict.reason}). {verdict.reason.sentence}")
+    else:
+        say(f"Density {verdict.density}")
+
+
+@app.command()
+def status(home: Home, as_json: Json = False) -> None:
+    """Show studies without labels, labels without studies, conflicts and the mix."""
+    from agent.workflows.labels.account import account_of
+
+    account = account_of(open_site(home))
+    if as_json:
+        print_json(account)
+    else:
+        print_table((), _account_rows(account))
+
+
+@app.command()
+def export(
+    home: Home,
+    file: Annotated[Path | None, typer.Argument(help="A new file. Default: print.")] = None,
+    history: Annotated[bool, typer.Option("--history", help="Replaced labels too.")] = False,
+) -> None:
+    """Write the labels as CSV that is safe to open in a spreadsheet."""
+    from agent.workflows.labels.exporting import write_labels
+    from birads.errors import RefusedError
+
+    site = open_site(home)
+    if file is None:
+        count = write_labels(site, sys.stdout, history)
+    else:
+        if file.exists():
+            raise RefusedError(f"{file} exists, and is untouched.", "Name a new file.")
+        file.touch(0o600)
+        with file.open("w", encoding="utf-8-sig", newline="") as out:
+            count = write_labels(site, out, history)
+        warn(f"Wrote {count:,} labels to {file}. Accession numbers are patient data.")
+    site.audit.record("labels_exported", labels=count)
+
+
+def _print_import(imported: "Imported", dry_run: bool) -> None:
+    for rejection in imported.rejected[:_ROWS_SHOWN]:
+        say(f"Row {rejection.row}: {rejection.reason}")
+    if len(imported.rejected) > _ROWS_SHOWN:
+        say("More rows were rejected. --json lists them all.")
+    if loose := imported.matched_loosely:
+        rows = ", ".join(map(str, loose[:_EXAMPLES_SHOWN])) + (
+            ", ..." * bool(loose[_EXAMPLES_SHOWN:])
+        )
+        say(f"{len(loose)} fit one study with other leading zeros or letter case: rows {rows}.")
+    stored = "Nothing was stored." if dry_run else f"{imported.stored} were new or changed."
+    say(f"Read {len(imported.labels)} labels and rejected {len(imported.rejected)} rows. {stored}")
+    say(f"{imported.with_study} name a study that is here. The others wait for their images.")
+
+
+def _account_rows(account: "Account") -> Iterator[tuple[str, str]]:
+    yield "Labelled studies", str(account.labelled)
+    yield "Categories", _mix(account.categories)
+    yield "Sources", _mix(account.sources)
+    yield "Splits", _mix(account.splits)
+    for name, counts in account.subgroups.items():
+        yield name.capitalize(), _mix(counts)
+    yield "Influenced", f"{account.influenced} were labelled after Densa's result was shown or sent"
+    yield "Studies without a label", _some(account.studies_without_label)
+    yield "Labels without a study", _some(account.labels_without_study)
+    yield "Conflicts", str(sum(each.count for each in account.conflicts.values()))
+    for conflict, listed in account.conflicts.items():
+        yield f"  {conflict}", _some(listed)
+        yield "", conflict.sentence
+    if account.hl7:
+        last = max(each.last_at for each in account.hl7.values())
+        counts = {outcome: each.count for outcome, each in account.hl7.items()}
+        yield "HL7", f"{_mix(counts)}; the last at {last[:19].replace('T', ' ')} UTC"
+
+
+def _mix(counts: Mapping[Any, int]) -> str:
+    total = sum(counts.values()) or 1
+    return ", ".join(f"{name} {count} ({count / total:.0%})" for name, count in counts.items())
+
+
+def _some(listed: "Listed") -> str:
+    names = listed.examples[:_EXAMPLES_SHOWN]
+    more = ", ..." if listed.count > len(names) else ""
+    return f"{listed.count}: {', '.join(names)}{more}" if names else "0"

@@ -16,6 +16,7 @@ from agent.cli import (
     files,
     labels,
     model,
+    patients,
     site,
     status,
     token,
@@ -32,7 +33,7 @@ app = typer.Typer(
 )
 for module in (demo, site, status, backfill, files):
     app.add_typer(module.app)
-for module in (labels, model, token, config, audit, coordinator):
+for module in (labels, patients, model, token, config, audit, coordinator):
     app.add_typer(module.app, name=module.__name__.rpartition(".")[2], help=module.__doc__)
 
 

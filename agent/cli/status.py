@@ -44,7 +44,7 @@ def trace(
         print_json(studies)
         return
     for study in studies:
-        _print_trace(study, bool(site.settings.results.pacs))
+        _print_trace(study, site.settings.results.go_anywhere)
 
 
 def _pacs_rows(now: "Status") -> Iterator[tuple[str, str]]:
@@ -55,6 +55,8 @@ def _pacs_rows(now: "Status") -> Iterator[tuple[str, str]]:
     for syntax in now.failed_syntaxes:
         yield "", f"{syntax} fails its self-test, and is not offered. Reinstall Densa."
     yield "REST", now.http
+    if now.hl7:
+        yield "HL7", now.hl7
     yield "Images", f"{images.received} received, {images.pending} pending, {images.usable} usable"
     for reason, count in images.set_aside.items():
         setting = now.admitted_by.get(reason)
@@ -67,10 +69,8 @@ def _pacs_rows(now: "Status") -> Iterator[tuple[str, str]]:
         days = f"full in {disk.days_until_full:,} days at {size(disk.bytes_per_day)} a day"
         yield "Disk", f"{size(disk.free_bytes)} free, {days}"
     counts = f"{results.sent} objects sent, {results.waiting} waiting, {results.held} held"
-    yield (
-        "Results",
-        f"to {results.pacs}: {counts}" if results.pacs else "not sent. See results.pacs.",
-    )
+    to = " and ".join(filter(None, (results.pacs, results.ris)))
+    yield "Results", f"to {to}: {counts}" if to else "not sent. See results.pacs."
     if results.failure:
         yield "", results.failure
     if now.backfill:
@@ -129,7 +129,20 @@ def _print_trace(study: "Trace", sends: bool) -> None:
         )
         for each in study.deliveries
     ]
-    _section(("To PACS", "Revision", "Object", "Instance", "State"), deliveries)
+    _section(("Sent", "Revision", "Object", "Instance", "State"), deliveries)
+    labels = [
+        (
+            _local(each.recorded_at),
+            " ".join(filter(None, (each.source, each.status))),
+            each.density or "withdrawn",
+            "yes" if each.influenced else "no",
+            "yes" if each.counts else "no",
+        )
+        for each in study.labels
+    ]
+    _section(("Labelled", "Source", "Density", "After our result", "Counts"), labels)
+    if study.label_conflict:
+        say(study.label_conflict.sentence)
     say("")
     if study.pending:
         say(f"A result is still to come. {study.arriving} objects wait to be read.")

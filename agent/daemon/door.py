@@ -1,4 +1,4 @@
-"""The site's DICOM node, from its settings."""
+"""The site's DICOM node and HL7 port, from its settings."""
 
 import logging
 from functools import partial
@@ -12,6 +12,7 @@ from dicom_bridge.decoders import Decoders
 from dicom_bridge.intake import Intake, Limits
 from dicom_bridge.receiver import Door
 from dicom_bridge.syntaxes import SYNTAXES
+from ris_bridge.messages.listener import Port
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +37,12 @@ def door_of(site: Site, decoders: Decoders) -> Door:
         syntaxes=syntaxes,
         tls=tls,
     )
+
+
+def hl7_port_of(site: Site) -> Port:
+    hl7 = site.settings.hl7
+    tls = credentials_of(site).server() if hl7.tls else None
+    return Port(hl7.listen_host, hl7.port, hl7.senders, tls)
 
 
 def intake_of(site: Site) -> Intake:

@@ -1,4 +1,4 @@
-"""`densa serve`: the DICOM node, the REST API, the queue's workers and the trainer."""
+"""`densa serve`: the DICOM node, HL7, the REST API, the queue's workers and the trainer."""
 
 import logging
 import shutil
@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
-from agent.daemon.door import door_of, intake_of
+from agent.daemon.door import door_of, hl7_port_of, intake_of
 from agent.daemon.http import serving
 from agent.daemon.lanes import BACKGROUND, LIVE, Lanes
 from agent.daemon.lifecycle import Workers, until_signalled
@@ -17,13 +17,17 @@ from agent.web.app import create_app
 from agent.workflows.backfill.fetcher import Fetcher
 from agent.workflows.deliver import Courier
 from agent.workflows.ingest import ingest_spooled
-from agent.workflows.kinds import ASSESS, DELIVER, VALIDATE
+from agent.workflows.kinds import ASSESS, DELIVER, DELIVER_TO_RIS, VALIDATE
+from agent.workflows.labels.importing import forget_subgroups
+from agent.workflows.labels.messages import answer_message
+from agent.workflows.messenger import Messenger
 from agent.workflows.models import welcome_model
 from agent.workflows.posting import forget_identities, retake_corrections
 from agent.workflows.results import assess_stored
 from birads.errors import InputError
 from dicom_bridge.decoders import Decoders
 from dicom_bridge.receiver import listening
+from ris_bridge.messages import listener as mllp
 from store import lock
 from store.site.spool import INGEST
 
@@ -40,6 +44,7 @@ def serve_site(site: Site) -> None:
         site.scratch.mkdir(mode=0o700, exist_ok=True)
         site.spool.recover()
         site.queue.retry_now(DELIVER)
+        site.queue.retry_now(DELIVER_TO_RIS)
         retake_corrections(site)
         pool = partial(Decoders, screening=lambda: site.live_settings.screening)
         decoders, background = (
@@ -51,6 +56,8 @@ def serve_site(site: Site) -> None:
         intake = stack.enter_context(intake_of(site))
         workers = stack.enter_context(Workers())
         stack.enter_context(listening(door, intake))
+        if site.settings.hl7.enabled:
+            stack.enter_context(mllp.listening(hl7_port_of(site), partial(answer_message, site)))
         app = create_app(site, decoders)
         stack.enter_context(
             serving(app, http.host, http.port, _tls(site), "http.port in densa.toml")
@@ -64,16 +71,20 @@ def serve_site(site: Site) -> None:
         ):
             workers.repeat(lane, _QUEUE_POLL_SECONDS)
         workers.repeat(partial(lanes.work, DELIVER, courier.deliver), 0.2)
+        workers.repeat(partial(lanes.work, DELIVER_TO_RIS, Messenger(site).deliver), 0.2)
         workers.repeat(partial(lanes.work, VALIDATE, lambda job: welcome_model(site, job.key)), 0.2)
         workers.repeat(Fetcher(site, intake, door.syntaxes, lanes.is_busy).step, 0.1)
         workers.repeat(courier.notice_settings, 1)
         workers.repeat(intake.sweep, 1)
         workers.repeat(WarmUp(site, decoders, background).step, 1)
         workers.repeat(partial(forget_identities, site), 60)
+        workers.repeat(partial(forget_subgroups, site), 60)
         workers.repeat(trainer.tend, 0.5)
         log.info(
             "Serving DICOM as %s@%s:%d, and %s.", door.ae_title, door.host, door.port, http.url
         )
+        if (hl7 := site.settings.hl7).enabled:
+            log.info("Serving HL7 on %s:%d.", hl7.listen_host, hl7.port)
         wait()
 
 

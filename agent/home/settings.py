@@ -6,10 +6,11 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from agent.home.hours import Hours
+from agent.home.label_settings import Hl7, Labelling
 from birads.screening import Screening
 from birads.value import Value
 from dicom_bridge.peer import AE_TITLE_PATTERN, Peer
-from enrollment.names import Address, Name, is_loopback
+from enrollment.names import Address, Name, is_loopback, split_address
 from federation.policy import Policy
 from inference.backends import BackendChoice
 from inference.report import Floors
@@ -23,6 +24,12 @@ def _valid_peer(text: str) -> str:
 def valid_destination(text: str) -> str:
     if text and Peer.parse(text).port is None:
         raise ValueError("add the port, as in ARCHIVE@pacs.example.org:104")
+    return text
+
+
+def _valid_receiver(text: str) -> str:
+    if text:
+        split_address(text)
     return text
 
 
@@ -71,13 +78,22 @@ class Dicom(Value):
 
 
 class Results(Value):
-    """With no ``pacs``, nothing is sent and no patient's name is kept."""
+    """With neither ``pacs`` nor ``ris``, nothing is sent and no patient's name is kept."""
 
     pacs: Destination | None = None
     tls: bool = False
     report: Literal["comprehensive-3d", "comprehensive", "off"] = "comprehensive-3d"
     summary: bool = True
     keep_identity_days: int = Field(30, ge=1, le=3650)
+    ris: Annotated[str, AfterValidator(_valid_receiver)] | None = None
+    ris_tls: bool = False
+    ris_application: str = Field("", max_length=180)
+    ris_facility: str = Field("", max_length=180)
+    ris_status: Literal["preliminary", "final"] = "preliminary"
+
+    @property
+    def go_anywhere(self) -> bool:
+        return bool(self.pacs or self.ris)
 
 
 class Backfill(Value):
@@ -129,10 +145,20 @@ class SiteSettings(Value):
     screening: Screening = Screening()
     results: Results = Results()
     backfill: Backfill = Backfill()
+    labels: Labelling = Labelling()
+    hl7: Hl7 = Hl7()
     http: Http = Http()
     inference: Inference = Inference()
     validation: Validation = Validation()
     policy: Policy = Policy()
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if self.hl7.enabled and self.labels.language is None:
+            raise ValueError("hl7.enabled needs the reports' language in labels.language")
+        if self.hl7.tls and not (self.dicom.tls_certificate and self.dicom.tls_key):
+            raise ValueError("hl7.tls needs dicom.tls_certificate and dicom.tls_key")
+        return self
 
 
 class CoordinatorSettings(Value):

@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +12,7 @@ import store.site.schema
 from agent.home import layout
 from agent.home.settings import SiteSettings
 from agent.home.settings_file import SettingsFile
+from birads.split import lot
 from enrollment.membership import Membership
 from enrollment.tokens import Tokens
 from inference.registry import Registry
@@ -25,9 +26,12 @@ from store.site.cohorts import Cohorts
 from store.site.facts import Facts
 from store.site.growth import Growth
 from store.site.identities import Identities
-from store.site.images import Images, PatientKeys
+from store.site.images import Images
+from store.site.joins import Joins
 from store.site.labels import Labels
+from store.site.message_counts import MessageCounts
 from store.site.outbox import Outbox
+from store.site.patients import PatientKeys, Patients
 from store.site.pictures import Pictures
 from store.site.spool import Spool
 from store.site.studies import Studies
@@ -62,15 +66,21 @@ class Site:
         patient_keys = PatientKeys(
             (self.keys / "pseudonym.key").read_bytes(), (self.keys / "split.key").read_bytes()
         )
+        self.patients = Patients(self.db, patient_keys)
+        self.lot = partial(lot, patient_keys.split)
         self.images = Images(self.db, self.pictures, patient_keys)
         self.studies = Studies(self.db)
-        self.catalogue = Catalogue(self.db)
+        self.catalogue = Catalogue(self.db, self.patients)
         self.growth = Growth(self.db)
         self.identities = Identities(self.db)
         self.outbox = Outbox(self.db)
         self.backfills = Backfills(self.db)
-        self.labels = Labels(self.db)
-        self.cohorts = Cohorts(self.db)
+        self.labels = Labels(self.db, self.home / "import.lock")
+        self.joins = Joins(self.db)
+        self.message_counts = MessageCounts(self.db)
+        self.cohorts = Cohorts(
+            self.db, self.patients, lambda split: self.live_settings.labels.takes_influenced(split)
+        )
         self.facts = Facts(self.db)
         self.tokens = Tokens(self.db)
         self.models = Registry(self.db, self.home / "models")

@@ -11,6 +11,7 @@ from agent.web import uploads
 from agent.web.access import ThisSite, needs
 from agent.workflows.assess import assess, score
 from agent.workflows.results import serving_model
+from agent.workflows.showing import show
 from birads.errors import InputError
 from birads.reasons import Reason
 from birads.result import Result
@@ -52,4 +53,4 @@ def _assess(site: Site, decoders: Decoders, files: list[Path]) -> Result:
         raise InputError(
             f"The files belong to {len(studies)} studies.", "Send one request for each study."
         )
-    return assess(images, model)
+    return show(site, assess(images, model))

@@ -5,10 +5,13 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Query
 from pydantic import BeforeValidator
 
+import birads.label
 from agent.web.access import ThisSite, needs
 from agent.workflows.results import current_result
+from agent.workflows.showing import show
 from birads.density import Density
 from birads.errors import NotFoundError
+from birads.label import Source
 from birads.result import Result
 from birads.value import Value
 from enrollment.scopes import Scope
@@ -33,7 +36,8 @@ def find_studies(
 ) -> Studies:
     """List the studies with this accession number. The list is empty if none has arrived."""
     uids = site.studies.with_accession(accession_number.strip())
-    return Studies(studies=list(filter(None, (current_result(site, uid) for uid in uids))))
+    results = filter(None, (current_result(site, uid) for uid in uids))
+    return Studies(studies=[show(site, result) for result in results])
 
 
 @router.get("/{study_instance_uid}", dependencies=[needs(Scope.READ)])
@@ -42,7 +46,7 @@ def get_study(site: ThisSite, study_instance_uid: StudyUid) -> Result:
     result = current_result(site, study_instance_uid)
     if result is None:
         raise _unknown_study()
-    return result
+    return show(site, result)
 
 
 @router.put("/{study_instance_uid}/label")
@@ -52,13 +56,16 @@ def put_label(
     label: Label,
     token: Annotated[Token, needs(Scope.LABEL)],
 ) -> Label:
-    """Record the reader's category. In training it goes before a category from an export."""
+    """Record the reader's category. It goes before one from a report or an export."""
     arriving = site.spool.waiting(study_instance_uid)
     study = site.studies.get(study_instance_uid)
     if study is None and not arriving:
         raise _unknown_study()
+    reading = birads.label.Label(
+        label.density, Source.READER, study_uid=study_instance_uid, edition=5
+    )
     with site.db.transaction():
-        site.labels.add_reader(study_instance_uid, label.density)
+        site.labels.add(reading)
         site.audit.record("label_set", study=study and study.reference, token=token.name)
     return label
 

@@ -5,23 +5,17 @@ from datetime import datetime
 from pydicom.dataset import Dataset
 
 from agent.home.site import Site
-from agent.workflows.kinds import ASSESS, DELIVER, DEVICE_UID, REPORT, RESULT_SENT
-from agent.workflows.posting import (
-    NO_IDENTITY,
-    NO_PROMOTED_MODEL,
-    SWITCHED_OFF,
-    assess_again,
-    wanted_classes,
-)
+from agent.workflows.kinds import DELIVER, DELIVER_TO_RIS, DEVICE_UID, MESSAGE, REPORT
+from agent.workflows.posting import awaits_revision, cleared, note_sent, wanted_classes
 from agent.workflows.routes import route_to
 from birads.errors import DensaError
+from birads.header import Identity
+from birads.result import Result
 from dicom_bridge.connection import NoContextError
 from dicom_bridge.results.document import Document, Instance, Replaced
 from dicom_bridge.sender import NotStoredError, Sender, sending
 from store.queue import Job
-from store.site.outbox import Entry, State, new_uid
-
-_RECHECK_SECONDS = 0.5
+from store.site.outbox import Entry, new_uid
 
 
 class Courier:
@@ -38,13 +32,11 @@ class Courier:
         if settings != self._settings:
             self._settings = settings
             self._site.queue.retry_now(DELIVER)
+            self._site.queue.retry_now(DELIVER_TO_RIS)
 
     def deliver(self, job: Job) -> None:
         site = self._site
-        if site.spool.waiting(job.key) or site.queue.holds(ASSESS, job.key):
-            site.queue.postpone(job, _RECHECK_SECONDS)  # a later revision is coming
-            return
-        objects = _prepare(site, job.key)
+        objects = {} if awaits_revision(site, job) else _prepare(site, job.key)
         if not objects:
             return
         try:
@@ -80,29 +72,19 @@ def _offer(
         site.outbox.refused(entry)
         site.outbox.explain(entry, str(error))
         return error
-    study = site.studies.get(entry.study_uid)
-    with site.db.transaction():
-        site.outbox.sent(entry)
-        site.audit.record(
-            RESULT_SENT,
-            study=study and study.reference,
-            revision=entry.revision,
-            kind=entry.kind,
-            to=to,
-        )
+    note_sent(site, entry, to)
     return None
 
 
 def _prepare(site: Site, study: str) -> dict[Entry, Dataset]:
     """Write the objects that are due, and hold those that may no longer go."""
     entries, objects = site.outbox.entries(study), {}
-    for entry in (each for each in entries if each.is_due):
-        document = _document(site, entry, entries)
-        if isinstance(document, str):
-            site.outbox.give_up(entry, State.HELD, document)
-            if document == NO_PROMOTED_MODEL:
-                assess_again(site, [study])
-        elif entry.kind == REPORT:
+    for entry in (each for each in entries if each.is_due and each.kind != MESSAGE):
+        content = cleared(site, entry)
+        if content is None:
+            continue
+        document = _document(site, entry, entries, *content)
+        if entry.kind == REPORT:
             from dicom_bridge.results.report import write_report  # highdicom is slow to import
 
             objects[entry] = write_report(document)
@@ -113,17 +95,11 @@ def _prepare(site: Site, study: str) -> dict[Entry, Dataset]:
     return objects
 
 
-def _document(site: Site, entry: Entry, entries: list[Entry]) -> Document | str:
-    """What an entry is to say, or why it is held."""
-    results = {result.revision: result for _, result in site.studies.revisions(entry.study_uid)}
-    result, identity = results[entry.revision], site.identities.get(entry.study_uid, entry.patient)
-    sop_class = wanted_classes(site.live_settings.results).get(entry.kind)
-    if sop_class is None:
-        return SWITCHED_OFF
-    if not (result.model and site.models.was_promoted(result.model.id)):
-        return NO_PROMOTED_MODEL
-    if identity is None:
-        return NO_IDENTITY
+def _document(
+    site: Site, entry: Entry, entries: list[Entry], result: Result, identity: Identity
+) -> Document:
+    results = {each.revision: each for _, each in site.studies.revisions(entry.study_uid)}
+    sop_class = wanted_classes(site.live_settings.results).get(entry.kind, entry.sop_class)
     if site.facts.get(DEVICE_UID) is None:
         site.facts.set(DEVICE_UID, new_uid())
     earlier = [each for each in entries if each.may_have_arrived and each.revision < entry.revision]

@@ -43,7 +43,15 @@ def import_files(
 def _store(site: Site, reading: Reading, priority: Priority, arrival: Arrival) -> bool:
     schedule = partial(_schedule, site, priority)
     keep_identity(site, reading, schedule)
-    return site.images.add(reading, schedule, arrival)
+    is_news = site.images.add(reading, schedule, arrival)
+    if (
+        reading.header
+        and reading.age
+        and not reading.reason
+        and site.live_settings.labels.subgroups
+    ):
+        site.studies.keep_age(reading.header.study_instance_uid, reading.age)
+    return is_news
 
 
 def _schedule(site: Site, priority: Priority, study: str) -> None:

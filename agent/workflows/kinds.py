@@ -2,10 +2,12 @@
 
 ASSESS = "assess"
 DELIVER = "deliver"
+DELIVER_TO_RIS = "deliver_to_ris"
 VALIDATE = "validate"
 
 REPORT = "report"
 SUMMARY = "summary"
+MESSAGE = "hl7"
 
 CONNECTION = "connection"
 ALONE = "alone"

@@ -1,4 +1,4 @@
-"""Decide which results go to PACS, and keep the names that they need to be filed there."""
+"""Decide which results go to PACS and the RIS, and keep the names that they need there."""
 
 import hashlib
 import json
@@ -10,20 +10,32 @@ from pydicom import uid
 from agent.home.settings import Results
 from agent.home.site import Site
 from agent.workflows.age import is_old
-from agent.workflows.kinds import ASSESS, DELIVER, REPORT, SUMMARY
+from agent.workflows.kinds import (
+    ASSESS,
+    DELIVER,
+    DELIVER_TO_RIS,
+    MESSAGE,
+    REPORT,
+    RESULT_SENT,
+    SUMMARY,
+)
+from agent.workflows.showing import is_withheld
+from birads.header import Identity
 from birads.reading import Reading
 from birads.reasons import Reason
 from birads.result import Result
-from store.queue import Priority
+from store.queue import Job, Priority
 from store.site.outbox import Entry, State
 
-SWITCHED_OFF = "The site has switched this off. See results.pacs."
+SWITCHED_OFF = "The site has switched this off. See results.pacs and results.ris."
 NO_IDENTITY = "The patient's name and ID are not kept. Send the study again."
 NO_PROMOTED_MODEL = "No promoted model stands behind this result."
 _OLD = "The study is older than dicom.old_after_days."
 _NO_PATIENT = "The study does not name exactly one patient."
+WITHHELD = "The result is withheld. See labels.withhold_share."
 _NO_MAMMOGRAM = "The study holds no mammogram."
 
+_RECHECK_SECONDS = 0.5
 _REPORT_CLASSES = {
     "comprehensive-3d": uid.Comprehensive3DSRStorage,
     "comprehensive": uid.ComprehensiveSRStorage,
@@ -37,7 +49,8 @@ def wanted_classes(settings: Results) -> dict[str, str]:
         REPORT: _REPORT_CLASSES.get(settings.report),
         SUMMARY: uid.SecondaryCaptureImageStorage if settings.summary else None,
     }
-    return {kind: each for kind, each in classes.items() if each and settings.pacs}
+    wanted = {kind: each for kind, each in classes.items() if each and settings.pacs}
+    return wanted | ({MESSAGE: "ORU^R01"} if settings.ris else {})
 
 
 def post(site: Site, result: Result, patient: str | None) -> None:
@@ -60,16 +73,57 @@ def post(site: Site, result: Result, patient: str | None) -> None:
         if _is_news([each for each in entries if each.kind == kind], result.revision, gist, held)
     }
     site.outbox.post(study, result.revision, patient, gist, classes, held)
-    if classes and not held:
-        site.queue.put(DELIVER, study)
+    for job in {DELIVER_TO_RIS if kind == MESSAGE else DELIVER for kind in classes if not held}:
+        site.queue.put(job, study)
+
+
+def cleared(site: Site, entry: Entry) -> tuple[Result, Identity] | None:
+    """What an entry that is due says, and of whom. If it may no longer go, it is held instead."""
+    result = {each.revision: each for _, each in site.studies.revisions(entry.study_uid)}[
+        entry.revision
+    ]
+    identity = site.identities.get(entry.study_uid, entry.patient)
+    if entry.kind not in wanted_classes(site.live_settings.results):
+        site.outbox.give_up(entry, State.HELD, SWITCHED_OFF)
+    elif not (result.model and site.models.was_promoted(result.model.id)):
+        site.outbox.give_up(entry, State.HELD, NO_PROMOTED_MODEL)
+        assess_again(site, [entry.study_uid])
+    elif identity is None:
+        site.outbox.give_up(entry, State.HELD, NO_IDENTITY)
+    elif is_withheld(site, result):
+        site.outbox.give_up(entry, State.HELD, WITHHELD)
+    else:
+        return result, identity
+    return None
+
+
+def awaits_revision(site: Site, job: Job) -> bool:
+    """Put a delivery off while a later revision is coming."""
+    is_coming = bool(site.spool.waiting(job.key)) or site.queue.holds(ASSESS, job.key)
+    if is_coming:
+        site.queue.postpone(job, _RECHECK_SECONDS)
+    return is_coming
+
+
+def note_sent(site: Site, entry: Entry, to: str) -> None:
+    study = site.studies.get(entry.study_uid)
+    with site.db.transaction():
+        site.outbox.sent(entry)
+        site.audit.record(
+            RESULT_SENT,
+            study=study and study.reference,
+            revision=entry.revision,
+            kind=entry.kind,
+            to=to,
+        )
 
 
 def keep_identity(site: Site, reading: Reading, reconsider: Callable[[str], None]) -> None:
     """Keep a name only where a result may go. One that was held for want of it can then go."""
     header, identity = reading.header, reading.identity
-    if not (header and identity and site.live_settings.results.pacs):
+    if not (header and identity and site.live_settings.results.go_anywhere):
         return
-    study, patient = header.study_instance_uid, site.images.patient_of(header)
+    study, patient = header.study_instance_uid, site.patients.of_header(header)
     if reading.reason in _NO_RESULT_DUE or site.identities.get(study, patient) == identity:
         return
     has_gone = any(entry.may_have_arrived for entry in site.outbox.entries(study))
@@ -95,7 +149,7 @@ def assess_again(site: Site, studies: Iterable[str]) -> None:
 
 def forget_identities(site: Site) -> None:
     settings = site.live_settings.results
-    days = settings.keep_identity_days if settings.pacs else 0
+    days = settings.keep_identity_days if settings.go_anywhere else 0
     site.identities.forget_before(datetime.now(UTC) - timedelta(days=days))
 
 
@@ -108,6 +162,8 @@ def _objection(
     assert study is not None
     if result.model is None:
         return NO_PROMOTED_MODEL
+    if is_withheld(site, result):
+        return WITHHELD
     if not has_gone:
         if not was_due and is_old(site, study.study_date):
             return _OLD

@@ -42,9 +42,10 @@ class Disk:
 
 @dataclass(frozen=True)
 class Deliveries:
-    """The objects for PACS. ``failure`` says why some wait."""
+    """The objects for PACS and messages for the RIS. ``failure`` says why some wait."""
 
     pacs: str | None
+    ris: str | None
     sent: int
     waiting: int
     held: int
@@ -75,6 +76,7 @@ class Status:
     running: bool
     dicom: str
     http: str
+    hl7: str | None
     images: ImageCounts
     admitted_by: dict[str, str]
     failed_syntaxes: list[str]
@@ -104,6 +106,7 @@ def status_of(site: Site) -> Status:
         running=running,
         dicom=f"{dicom.ae_title}@{dicom.listen_host}:{dicom.port}",
         http=site.settings.http.url,
+        hl7=f"{hl7.listen_host}:{hl7.port}" if (hl7 := site.settings.hl7).enabled else None,
         images=ImageCounts(
             received=pending + sum(stored.values()),
             pending=pending,
@@ -134,6 +137,7 @@ def _deliveries(site: Site) -> Deliveries:
     counts = site.outbox.count()
     return Deliveries(
         pacs=site.settings.results.pacs or None,
+        ris=site.settings.results.ris or None,
         sent=counts[State.SENT],
         waiting=counts[State.WAITING] + counts[State.SENDING],
         held=counts[State.HELD],

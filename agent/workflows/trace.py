@@ -7,6 +7,8 @@ from agent.workflows.kinds import ASSESS
 from birads.density import Density
 from birads.errors import NotFoundError
 from birads.header import Side
+from birads.joining import Conflict, Joined
+from birads.label import ReportStatus, Source
 from birads.reasons import Reason
 from birads.result import Result
 from birads.screening import ADMITTED_BY
@@ -54,6 +56,18 @@ class Delivery:
 
 
 @dataclass(frozen=True)
+class Labelled:
+    """Without a ``density`` it is a withdrawal. ``counts`` marks the study's present label."""
+
+    recorded_at: str
+    source: Source
+    status: ReportStatus | None
+    density: Density | None
+    influenced: bool
+    counts: bool
+
+
+@dataclass(frozen=True)
 class Trace:
     """``arriving`` counts the objects that wait to be read. ``pending``: a result is to come."""
 
@@ -65,6 +79,8 @@ class Trace:
     images: list[Received]
     results: list[Revision]
     deliveries: list[Delivery]
+    labels: list[Labelled]
+    label_conflict: Conflict | None
 
 
 def trace(site: Site, number: str) -> list[Trace]:
@@ -85,6 +101,7 @@ def _trace(site: Site, uid: str) -> Trace:
     arriving, queued = site.spool.waiting(uid), site.queue.holds(ASSESS, uid)
     study, revisions = site.studies.get(uid), site.studies.revisions(uid)
     latest = revisions[-1][1] if revisions else None
+    joined = found.labels if (found := site.joins.study(uid)) else Joined(())
     return Trace(
         study_instance_uid=uid,
         accession_number=study.accession if study else next(iter(arriving), None),
@@ -109,6 +126,18 @@ def _trace(site: Site, uid: str) -> Trace:
             Delivery(each.revision, each.kind, each.sop_uid, each.state, each.note, each.changed_at)
             for each in site.outbox.entries(uid)
         ],
+        labels=[
+            Labelled(
+                each.recorded_at,
+                each.label.source,
+                each.label.status,
+                each.label.density,
+                each.influenced,
+                each is joined.chosen,
+            )
+            for each in joined.history
+        ],
+        label_conflict=joined.conflict,
     )
 
 

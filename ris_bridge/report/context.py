@@ -3,13 +3,17 @@
 import re
 from bisect import bisect_right
 
-from ris_bridge.report.mentions import BOX
+from ris_bridge.report.codes import BOX
 from ris_bridge.report.text import Text
 from ris_bridge.report.verdict import Abstention
 from ris_bridge.report.vocabulary import Vocabulary, last, words
 
-_PRODUCTS = r"volpara\w*|vdg|quantra|densitas\w*|powerlook|densa (model|estimate)"
+PRODUCTS = r"volpara\w*|vdg|quantra|densitas\w*|powerlook|densa (model|estimate)"
 _CLAUSE_END = re.compile(r"[,;:()]| - ")
+_QUOTED = re.compile(
+    r"\b((outside|prior|previous|old) report|vorbefund|compte[- ]rendu (precedent|anterieur)"
+    r"|informe (previo|anterior))\b[^:;]{0,40}:[^:;]*$"
+)
 _ANY_HEADING = re.compile(r"[a-z]{4} ?:")
 
 
@@ -44,13 +48,16 @@ class Context:
         cues, after = self._cues, self._text.after(end)
         stop = f"{cues.breast}|{cues.location}|{cues.negation}|{cues.function_words}"
         before = re.split(r"[;:]", self._text.before(start))[-1]
-        is_attribute = re.search(r"\b(an?|ein\w*) ([\w.,]+ ){0,3}$", before[-50:])
+        is_attribute = re.search(r"\b(an?|ein\w*) ([\w.,]+ ){0,3}$", before[-50:]) or re.match(
+            r"(e[mnrs]), \w+\1 ", self._text.plain[end - 2 : end + 30]
+        )
         for word in (after.replace(",", "") if is_attribute else after).split()[:6]:
             if words(cues.lesion).match(word):
                 return True
             if not re.fullmatch(r"[\w.-]*\w", word) or words(stop).match(word):
                 break
         lesion = last(cues.lesion, before)
+        before = re.sub(r" (with|mit|avec|con) $", " ", before)
         if lesion < 0 or lesion < last(cues.location, before):
             return False
         if re.search(r"\b(of|de|aus) (tejido |tissu )?$", before[lesion : lesion + 30]):
@@ -71,7 +78,7 @@ class Context:
         )
 
     def _is_by_software(self, before: str, after: str) -> bool:
-        software = f"{self._cues.software}|{_PRODUCTS}"
+        software = f"{self._cues.software}|{PRODUCTS}"
         before, after = before.rpartition(";")[2], re.split(r"[;,]", after[:40])[0]
         by_eye = last(r"visual\w*|visuel\w*|radiolog\w+", before)
         return last(software, before) > by_eye or (
@@ -85,7 +92,15 @@ class Context:
         others = f"{cues.location}|{cues.lesion}|{cues.comparison}"
         if negation >= 0 and not words(others).search(clause[negation:].partition(" ")[2]):
             return True
-        denial = words(cues.denial).search(after[:60])
+        negation = last(cues.negation, before)
+        if negation >= 0 and words(cues.naming).search(before, negation):
+            rest = before[negation:].partition(" ")[2]
+            if not words(
+                f"{cues.lesion}|{cues.present}|but|and|und|et|y|mais|pero|sino|sondern"
+            ).search(rest):
+                return True
+        after = re.sub(r", [^,;]{1,60},", "", after, count=1)
+        denial = words(cues.denial).search(after[:100])
         return bool(denial) and not re.search(
             rf"[,;(]|{words(others).pattern}", after[: denial.start() if denial else 0]
         )
@@ -94,6 +109,8 @@ class Context:
         cues = self._cues
         before = re.sub(r"\([^()]*\)", "", before)
         past, present = last(cues.past, before), last(cues.present, before)
+        if past >= 0 and _QUOTED.search(before):
+            return True
         if past > present and not self._is_left_behind(before, past):
             return True
         clause = re.split(r"[,;:]| - |\((?![^)]{0,12}\))", after, maxsplit=1)[0]
@@ -110,7 +127,7 @@ class Context:
     def _is_left_behind(self, before: str, past: int) -> bool:
         """Whether the sentence has moved on, as in "compared with 2019, ..." or "from b to ..."."""
         cues, since = self._cues, before[past:]
-        if ";" in since or words(cues.change).search(since):
+        if ";" in since or re.search(rf"\b(?:{cues.change})\b[\w ]{{0,30}}$", before):
             return True
         if words(cues.past_tense).search(since):
             return False

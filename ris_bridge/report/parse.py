@@ -9,9 +9,11 @@ from birads.density import Density
 from birads.errors import LimitError
 from birads.header import Side
 from birads.label import Language
+from ris_bridge.report.codes import CodeFinder
 from ris_bridge.report.context import Context
 from ris_bridge.report.languages import VOCABULARIES
-from ris_bridge.report.mentions import Mention, find_mentions
+from ris_bridge.report.mention import Mention
+from ris_bridge.report.phrases import find_phrases
 from ris_bridge.report.text import Text
 from ris_bridge.report.verdict import Abstention, Verdict
 from ris_bridge.report.vocabulary import Vocabulary, words
@@ -38,7 +40,7 @@ def parse_report(raw: str, language: Language) -> Verdict:
         )
     cues = VOCABULARIES[language]
     text = Text(raw, cues)
-    mentions, context = find_mentions(text, cues), Context(text, cues)
+    mentions, context = _mentions(text, cues), Context(text, cues)
     claims = [
         _Claim(each, context.objection(each.start, each.end))
         for each in mentions
@@ -55,10 +57,24 @@ def parse_report(raw: str, language: Language) -> Verdict:
     if not standing or any(each.objection in _DOUBTS for each in corrections or claims):
         return Verdict(reason=_reason(corrections or claims, text, cues, context))
     density = _agreed(standing)
-    if density is None or (not corrections and _is_denied(density, claims, text, cues, context)):
+    is_undone = _is_retracted(text, cues) or _is_denied(density, claims, text, cues, context)
+    if density is None or (is_undone and not corrections):
         return Verdict(reason=Abstention.CONTRADICTION)
     editions = {each.mention.edition for each in standing} - {None}
     return Verdict(density, edition=editions.pop() if len(editions) == 1 else None)
+
+
+def _mentions(text: Text, cues: Vocabulary) -> list[Mention]:
+    """In the text's order. Of two that overlap, the standard wording stands."""
+    phrases = list(find_phrases(text, cues))
+    codes = CodeFinder(text, cues, {each.start for each in phrases}).find()
+    mentions: list[Mention] = []
+    for mention in sorted([*phrases, *codes], key=lambda each: (each.start, each.is_loose)):
+        if not mentions or mention.start >= mentions[-1].end:
+            mentions.append(mention)
+        elif mentions[-1].is_loose and not mention.is_loose:
+            mentions[-1] = mention
+    return mentions
 
 
 def _with_lists(claims: list[_Claim], text: Text) -> list[_Claim]:
@@ -158,10 +174,24 @@ def _agreed(standing: Sequence[_Claim]) -> Density | None:
     return None
 
 
+def _is_retracted(text: Text, cues: Vocabulary) -> bool:
+    """Whether the report takes something back that may be the density."""
+    for match in words(cues.retraction).finditer(text.plain):
+        sentence = f"{text.before(match.start())} {text.after(match.end())}"
+        is_of_else = words(f"{cues.lesion}|{cues.left}|{cues.right}|later\\w+").search(sentence)
+        if not is_of_else or words(f"{cues.topic}|dichte\\w+").search(sentence):
+            return True
+    return False
+
+
 def _is_denied(
-    density: Density, claims: Sequence[_Claim], text: Text, cues: Vocabulary, context: Context
+    density: Density | None,
+    claims: Sequence[_Claim],
+    text: Text,
+    cues: Vocabulary,
+    context: Context,
 ) -> bool:
-    if any(
+    if density is None or any(
         each.objection is Abstention.NEGATION and each.mention.density == density and not each.side
         for each in claims
     ):

@@ -19,6 +19,7 @@ _SIGNS = {
     **dict.fromkeys('\u00ab\u00bb\u201c\u201d\u201e"\u00ad\u200b\ufeff\u00ae\u2122', ""),
 }
 _SIGN = re.compile(f"[{''.join(_SIGNS)}]")
+_QUOTED_CODE = re.compile(r"(?<!\w)'(\w{1,3})'")
 _ACCENTS = re.compile("[\u0300-\u036f]+")
 _HYPHENATED = re.compile(r"(?<=[a-z]{2})-\n(?=[a-z]{3})")
 _HEADING = re.compile(r"[^\W\d][\w /'-]{1,40}:")
@@ -36,6 +37,7 @@ class Text:
 
     def __init__(self, raw: str, vocabulary: Vocabulary) -> None:
         text = _SIGN.sub(lambda sign: _SIGNS[sign[0]], raw)
+        text = _QUOTED_CODE.sub(r"\1", text)
         text = _ACCENTS.sub("", unicodedata.normalize("NFKD", text))
         text = "\n".join(" ".join(line.split()) for line in text.splitlines())
         lines = _HYPHENATED.sub("", text).split("\n")

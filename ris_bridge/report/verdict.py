@@ -1,22 +1,14 @@
 """What a report says of density. The codes are stable."""
 
 from dataclasses import dataclass
-from enum import StrEnum
 
+from birads.codes import Explained
 from birads.density import Density
 from birads.label import Edition
 
 
-class Abstention(StrEnum):
-    """A stable code with a sentence. Where several apply, the earlier one is given."""
-
-    sentence: str
-
-    def __new__(cls, code: str, sentence: str = "") -> "Abstention":
-        member = str.__new__(cls, code)
-        member._value_ = code
-        member.sentence = sentence
-        return member
+class Abstention(Explained):
+    """Where several apply, the earlier one is given."""
 
     CONTRADICTION = "contradiction", "The report gives densities that contradict each other."
     RANGE = "range", "The report gives a range of categories."

@@ -11,10 +11,11 @@ from functools import cache
 
 from birads.density import Density
 
+_compile = cache(re.compile)
 
-@cache
+
 def words(pattern: str) -> re.Pattern[str]:
-    return re.compile(rf"(?<![a-z0-9])(?:{pattern})(?![a-z0-9])")
+    return _compile(rf"(?<![a-z0-9])(?:{pattern})(?![a-z0-9])")
 
 
 def last(pattern: str, text: str) -> int:
@@ -44,6 +45,8 @@ class Vocabulary:
     lesion: str
     """Other things that can be dense, fatty or scattered."""
     negation: str
+    naming: str
+    """Verbs that carry a negation across a whole sentence, as in "I would not call"."""
     denial: str
     """A negation that follows what it negates."""
     location: str
@@ -71,6 +74,7 @@ class Vocabulary:
     left: str
     right: str
     correction: str
+    retraction: str
     mammography: str
     other_modality: str
     advice: str

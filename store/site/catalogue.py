@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from birads.header import Header
 from birads.reasons import Reason
 from store.database import Database
+from store.site.patients import Patients
 
 _STANDARD_VIEWS = {(side, view) for side in "LR" for view in ("CC", "MLO")}
 
@@ -23,8 +24,9 @@ class Listed:
 
 
 class Catalogue:
-    def __init__(self, db: Database) -> None:
+    def __init__(self, db: Database, patients: Patients) -> None:
         self._db = db
+        self._patients = patients
 
     def of_study(self, study_uid: str) -> list[Listed]:
         rows = self._db.rows(
@@ -46,16 +48,7 @@ class Catalogue:
             [study_uid],
         )
         views = {(row["side"], row["view"]) for row in rows}
-        return views >= _STANDARD_VIEWS and self.patient(study_uid) is not None
-
-    def patient(self, study_uid: str) -> str | None:
-        """The pseudonym of a study's patient, if it has exactly one."""
-        patient: str | None = self._db.value(
-            """SELECT iif(count(DISTINCT patient) = 1, min(patient), NULL)
-               FROM images WHERE study_uid = ?""",
-            [study_uid],
-        )
-        return patient
+        return views >= _STANDARD_VIEWS and self._patients.of_study(study_uid) is not None
 
     def count_by_reason(self) -> dict[str | None, int]:
         """Usable images are counted under None."""

@@ -1,82 +1,74 @@
-"""The join of labels to images, which decides what a site can learn from."""
+"""The labelled images that a site can learn from or test on, split by split."""
+
+from collections.abc import Callable, Iterator
 
 from birads.cohort import Cohort, Example
-from birads.density import Density
 from birads.header import PHANTOM_MANUFACTURER
 from birads.split import Split
 from store.database import Database
+from store.site.joins import JoinedStudy, Joins
+from store.site.patients import Patients
 
-# A reader's own category goes before an export's, and the newest of either counts. A study with
-# two patients joins nothing, and neither does an accession number that two patients share.
-_LABELLED = """
-    WITH labelled AS MATERIALIZED (
-        SELECT uid, min(patient) AS patient, coalesce(
-            (SELECT density FROM labels WHERE study_uid = uid ORDER BY id DESC LIMIT 1),
-            (SELECT density FROM labels WHERE accession = studies.accession AND 1 = (
-                SELECT count(DISTINCT patient) FROM studies AS same
-                JOIN images ON study_uid = same.uid WHERE same.accession = studies.accession
-            ) ORDER BY id DESC LIMIT 1)
-        ) AS density
-        FROM studies JOIN images ON study_uid = uid
-        GROUP BY uid
-        HAVING count(DISTINCT patient) = 1 AND sum(reason IS NULL) > 0 AND density IS NOT NULL
-    )
-"""
 # As in a result, a synthetic image gives way to a true one of the same view.
-_HAS_TRUE_2D = """
-    json_extract(header, '$.acquisition.synthetic_2d') AND EXISTS (
-        SELECT 1 FROM images AS other WHERE other.study_uid = uid AND other.reason IS NULL
-        AND NOT json_extract(other.header, '$.acquisition.synthetic_2d')
-        AND json_extract(other.header, '$.acquisition.laterality', '$.acquisition.view')
-          = json_extract(images.header, '$.acquisition.laterality', '$.acquisition.view')
-    )
+_IMAGES = """
+    SELECT picture, json_extract(header, '$.acquisition.laterality'),
+           json_extract(header, '$.manufacturer') = :phantom
+    FROM images WHERE study_uid = :uid AND reason IS NULL AND NOT (
+        json_extract(header, '$.acquisition.synthetic_2d') AND EXISTS (
+            SELECT 1 FROM images AS other WHERE other.study_uid = :uid AND other.reason IS NULL
+            AND NOT json_extract(other.header, '$.acquisition.synthetic_2d')
+            AND json_extract(other.header, '$.acquisition.laterality', '$.acquisition.view')
+              = json_extract(images.header, '$.acquisition.laterality', '$.acquisition.view')))
+    ORDER BY sop_uid
 """
 
 
 class Cohorts:
-    def __init__(self, db: Database) -> None:
+    """``takes_influenced`` says whether a split takes labels given after Densa's result."""
+
+    def __init__(
+        self, db: Database, patients: Patients, takes_influenced: Callable[[Split], bool]
+    ) -> None:
         self._db = db
+        self._patients = patients
+        self._takes_influenced = takes_influenced
 
     def select(self, split: Split) -> Cohort:
         """The usable, labelled images of one split, in an order that arrival does not affect."""
-        rows = self._db.rows(
-            f"""{_LABELLED}
-                SELECT picture, labelled.patient, uid, density,
-                       json_extract(header, '$.acquisition.laterality') AS side,
-                       json_extract(header, '$.manufacturer') = ? AS phantom
-                FROM labelled
-                JOIN patients ON pseudonym = labelled.patient
-                JOIN images ON study_uid = uid
-                WHERE split = ? AND reason IS NULL AND NOT ({_HAS_TRUE_2D})
-                ORDER BY uid, sop_uid""",
-            [PHANTOM_MANUFACTURER, split],
-        )
+        takes_influenced = self._takes_influenced(split)
         return [
-            Example(
-                row["picture"],
-                row["patient"],
-                row["uid"],
-                row["side"],
-                Density(row["density"]),
-                bool(row["phantom"]),
-            )
-            for row in rows
+            example
+            for study in Joins(self._db).studies()
+            if study.split is split and (takes_influenced or study.labels.independent)
+            for example in self._examples(study)
         ]
 
     def count(self) -> tuple[int, dict[Split, int]]:
-        """The number of labelled studies, and of their patients in each split."""
-        rows = self._db.rows(
-            f"""{_LABELLED}
-                SELECT split, count(*) AS studies, count(DISTINCT patient) AS patients
-                FROM labelled JOIN patients ON pseudonym = patient GROUP BY split"""
-        )
-        patients = dict.fromkeys(Split, 0) | {Split(row["split"]): row["patients"] for row in rows}
-        return sum(row["studies"] for row in rows), patients
+        """The number of labelled studies, and of the patients that each split can use."""
+        takes_influenced = {split: self._takes_influenced(split) for split in Split}
+        persons: dict[Split, set[str | None]] = {split: set() for split in Split}
+        labelled = 0
+        for study in Joins(self._db).studies():
+            if study.usable and study.split and study.labels.chosen:
+                labelled += 1
+                if takes_influenced[study.split] or study.labels.independent:
+                    persons[study.split].add(study.person)
+        return labelled, {split: len(each) for split, each in persons.items()}
 
     def record(self, job: str, split: Split, cohort: Cohort) -> None:
-        """Note which patients a job used."""
+        """Note which patients a job used, under each of their IDs."""
         with self._db.transaction():
-            for patient in {example.patient for example in cohort}:
-                self._db.execute(
-                    "INSERT OR IGNORE INTO job_patients VALUES (?, ?, ?)", [job, patient, split]
+            for person in {example.patient for example in cohort}:
+                for patient in filter(self._patients.is_known, self._patients.identities(person)):
+                    self._db.execute(
+                        "INSERT OR IGNORE INTO job_patients VALUES (?, ?, ?)", [job, patient, split]
+                    )
+
+    def _examples(self, study: JoinedStudy) -> Iterator[Example]:
+        chosen, race = study.labels.chosen, study.labels.race
+        if chosen and (density := chosen.label.density) and (person := study.person):
+            rows = self._db.stream(_IMAGES, {"uid": study.uid, "phantom": PHANTOM_MANUFACTURER})
+            for picture, side, phantom in rows:
+                yield Example(
+                    picture, person, study.uid, side, density, bool(phantom), study.age, race
                 )

@@ -3,14 +3,14 @@
 import hashlib
 import secrets
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from birads.header import Header, Patient
 from birads.reading import Reading
 from birads.reasons import Reason
-from birads.split import identity, pseudonym, split_of
+from birads.split import pseudonym
 from store.database import Database, Row, timestamp
 from store.site.growth import Growth
+from store.site.patients import PatientKeys, Patients
 from store.site.pictures import DamagedPictureError, Pictures
 from store.site.spool import Arrival
 
@@ -22,12 +22,6 @@ OnChange = Callable[[str], None]
 """Runs inside the transaction, with the UID of each study that changed."""
 
 
-@dataclass(frozen=True)
-class PatientKeys:
-    pseudonym: bytes
-    split: bytes
-
-
 class Images:
     """One row for each SOP instance. A resend changes nothing; other content replaces the old."""
 
@@ -35,9 +29,7 @@ class Images:
         self._db = db
         self._pictures = pictures
         self._keys = keys
-
-    def patient_of(self, header: Header) -> str:
-        return pseudonym(self._keys.pseudonym, identity(header))
+        self._patients = Patients(db, keys)
 
     def add(self, reading: Reading, on_change: OnChange, arrival: Arrival = _IMPORTED) -> bool:
         """Store a reading that has a header, and return whether it was news."""
@@ -55,10 +47,7 @@ class Images:
             replaced = list(filter(None, (self._find(row), self._retire_twin(row))))
             for old in replaced:
                 self._db.execute("DELETE FROM images WHERE id = ?", [old["id"]])
-            self._db.execute(
-                "INSERT OR IGNORE INTO patients VALUES (?, ?)",
-                [row["patient"], split_of(self._keys.split, identity(header))],
-            )
+            self._patients.enter(header, [old["patient"] for old in replaced if old["patient"]])
             self._touch_study(header)
             version = max((old["version"] for old in replaced), default=0) + 1
             self._db.insert("images", row | {"version": version})
@@ -97,7 +86,8 @@ class Images:
             [study_uid, Reason.OWN_RESULT],
         )
         anyone = next(filter(None, (row["patient"] for row in rows)), "")
-        return [self._reading(row, row["patient"] or anyone) for row in rows]
+        person = self._patients.of_study(study_uid)
+        return [self._reading(row, person or row["patient"] or anyone) for row in rows]
 
     def contents(self, study_uid: str) -> dict[str | None, str]:
         """A hash of each of a study's images, by its UID."""
@@ -112,7 +102,7 @@ class Images:
         return {
             "sop_uid": header.sop_instance_uid,
             "study_uid": header.study_instance_uid,
-            "patient": self.patient_of(header),
+            "patient": self._patients.of_header(header),
             "content_hash": pseudonym(self._keys.pseudonym, content.encode()),
             "likeness": pseudonym(self._keys.pseudonym, likeness.encode()),
             "header": header.model_dump_json(exclude={"patient"}),
@@ -166,7 +156,8 @@ class Images:
 
     def _touch_study(self, header: Header) -> None:
         self._db.execute(
-            """INSERT INTO studies VALUES (?, ?, ?, ?, ?) ON CONFLICT (uid) DO UPDATE SET
+            """INSERT INTO studies (uid, reference, accession, study_date, changed_at)
+               VALUES (?, ?, ?, ?, ?) ON CONFLICT (uid) DO UPDATE SET
                accession = coalesce(excluded.accession, accession),
                study_date = coalesce(excluded.study_date, study_date),
                changed_at = excluded.changed_at""",

@@ -1,52 +1,107 @@
 """Radiologists' categories. They are only ever added, and may come before their images."""
 
-from collections.abc import Mapping
+import time
+from collections.abc import Iterable
+from dataclasses import fields
 from itertools import islice
+from operator import attrgetter
+from pathlib import Path
 
-from birads.density import Density
+from birads.errors import RefusedError
+from birads.label import Label, Source, accession_key
+from store import lock
 from store.database import Database, timestamp
 
-_ROWS_PER_TRANSACTION = 2000
+COLUMNS = tuple(field.name for field in fields(Label))
+IS_STORED = "(import IS NULL OR import NOT IN unfinished_imports)"
+
+_ROWS_PER_TRANSACTION = 10_000
+_YIELD_SECONDS = 0.11  # a writer that waits for SQLite's lock looks every 0.1 s
+_values = attrgetter(*COLUMNS)
+_INSERT = f"""
+    INSERT INTO labels ({", ".join(COLUMNS)}, recorded_at, import, influenced)
+    VALUES ({", ".join("?" * len(COLUMNS))}, ?, ?, EXISTS (
+        SELECT 1 FROM studies WHERE (match_key = ? OR uid = ?) AND shown_at NOT NULL))
+"""
+# The last label from a file about the same study under any of its names, or a later withdrawal.
+_LAST_EXPORTED = f"""
+    SELECT density, accession, study_uid, race FROM labels WHERE id = (
+        SELECT max(id) FROM labels WHERE (source = 'export' OR density IS NULL) AND {IS_STORED}
+        AND (match_key = :key OR study_uid = :uid
+             OR match_key = (SELECT match_key FROM studies WHERE uid = :uid)
+             OR study_uid IN (SELECT uid FROM studies WHERE match_key = :key)))
+"""
 
 
 class Labels:
-    """Each label records whether Densa had already given a density for the study."""
+    """Each label records whether Densa's result for its study had been shown or sent by then."""
 
-    def __init__(self, db: Database) -> None:
+    def __init__(self, db: Database, import_lock: Path) -> None:
         self._db = db
+        self._import_lock = import_lock
 
-    def add_export(self, labels: Mapping[str, Density]) -> int:
-        """Add labels by accession number, and return how many were new or changed.
+    def add(self, label: Label) -> None:
+        self._db.execute(_INSERT, _parameters(label, timestamp(), None))
 
-        Transactions are short, so that images keep arriving. Running it again after an
-        interruption adds only what is missing.
-        """
-        added = 0
-        remaining = iter(labels.items())
-        while batch := list(islice(remaining, _ROWS_PER_TRANSACTION)):
-            now = timestamp()
-            with self._db.transaction():
-                for accession, density in batch:
-                    added += self._db.execute(
-                        """INSERT INTO labels
-                               (accession, density, source, result_available, recorded_at)
-                           SELECT :accession, :density, 'export', EXISTS (
-                               SELECT 1 FROM studies JOIN results ON study_uid = uid
-                               WHERE accession = :accession AND status = 'assessed'
-                           ), :now
-                           WHERE :density IS NOT (
-                               SELECT density FROM labels WHERE accession = :accession
-                               ORDER BY id DESC LIMIT 1
-                           )""",
-                        {"accession": accession, "density": density.value, "now": now},
-                    )
-        return added
-
-    def add_reader(self, study_uid: str, density: Density) -> None:
-        self._db.execute(
-            """INSERT INTO labels (study_uid, density, source, result_available, recorded_at)
-               SELECT :uid, :density, 'reader', EXISTS (
-                   SELECT 1 FROM results WHERE study_uid = :uid AND status = 'assessed'
-               ), :now""",
-            {"uid": study_uid, "density": density.value, "now": timestamp()},
+    def reports(self, accession: str) -> list[Label]:
+        rows = self._db.rows(
+            f"""SELECT {", ".join(COLUMNS)} FROM labels
+                WHERE match_key = ? AND accession = ? AND source = ? ORDER BY id""",
+            [accession_key(accession), accession, Source.HL7],
         )
+        return [Label.stored(*row.values()) for row in rows]
+
+    def sources(self, accession: str) -> set[Source]:
+        """Where the labels with this accession number are from."""
+        rows = self._db.stream(
+            "SELECT source FROM labels WHERE match_key = ? AND (accession = ? OR loose)",
+            [accession_key(accession), accession],
+        )
+        return {Source(source) for (source,) in rows}
+
+    def add_export(self, labels: Iterable[Label]) -> int:
+        """Store all of the labels or none, and return how many were new or changed.
+
+        They are written in short transactions, so that images keep arriving, and count only
+        once the last is in. What an interrupted import has left is removed by the next.
+        """
+        busy = RefusedError("Another import of labels is running.", "Wait until it has ended.")
+        with lock.exclusive(self._import_lock, busy=busy):
+            self._remove_unfinished()
+            number, added = self._db.insert("unfinished_imports", {"id": None}), 0
+            news = filter(self._is_news, labels)
+            turn = 0.0
+            while batch := list(islice(news, _ROWS_PER_TRANSACTION)):
+                time.sleep(max(turn - time.monotonic(), 0))
+                now = timestamp()
+                with self._db.transaction():
+                    self._db.execute_many(_INSERT, (_parameters(e, now, number) for e in batch))
+                added, turn = added + len(batch), time.monotonic() + _YIELD_SECONDS
+            self._db.execute("DELETE FROM unfinished_imports WHERE id = ?", [number])
+            return added
+
+    def forget_subgroups(self) -> None:
+        """Erase races and ages, some at a time."""
+        for table, column in (("labels", "race"), ("studies", "age")):
+            holding = f"SELECT rowid FROM {table} WHERE {column} NOT NULL LIMIT 20000"
+            while self._db.value(holding):
+                self._db.execute(f"UPDATE {table} SET {column} = NULL WHERE rowid IN ({holding})")
+                time.sleep(_YIELD_SECONDS)
+                self._db.value("PRAGMA wal_checkpoint(TRUNCATE)")  # the log holds them too
+
+    def _is_news(self, label: Label) -> bool:
+        key = label.accession and accession_key(label.accession)
+        last = self._db.first(_LAST_EXPORTED, {"key": key, "uid": label.study_uid})
+        said = (label.density, label.accession, label.study_uid)
+        return last is None or last[:3] != said or label.race not in (None, last[3])
+
+    def _remove_unfinished(self) -> None:
+        some = "SELECT id FROM labels WHERE import IN unfinished_imports LIMIT 50000"
+        while self._db.execute(f"DELETE FROM labels WHERE id IN ({some})"):
+            time.sleep(_YIELD_SECONDS)
+        self._db.execute("DELETE FROM unfinished_imports")
+
+
+def _parameters(label: Label, now: str, number: int | None) -> tuple[object, ...]:
+    key = label.accession and accession_key(label.accession)
+    return (*_values(label), now, number, key, label.study_uid)

@@ -1,4 +1,4 @@
-"""What is to go to PACS, and what became of it. One entry is one object of one revision."""
+"""What is to go to PACS or the RIS, and what became of it: an entry per object and revision."""
 
 import uuid
 from collections.abc import Mapping
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from store.database import Database, timestamp
+from store.site.studies import Studies
 
 
 class State(StrEnum):
@@ -98,7 +99,14 @@ class Outbox:
         """Note that an object is about to be offered, unless it was superseded meanwhile."""
         sql = """UPDATE outbox SET state = 'sending', sop_class = ?
                  WHERE id = ? AND state IN ('waiting', 'sending')"""
-        return bool(self._db.execute(sql, [str(sop_class), entry.id]))
+        with self._db.transaction():
+            is_due = bool(self._db.execute(sql, [str(sop_class), entry.id]))
+            if is_due and self._db.value(
+                "SELECT status = 'assessed' FROM results WHERE study_uid = ? AND revision = ?",
+                [entry.study_uid, entry.revision],
+            ):
+                Studies(self._db).mark_shown(entry.study_uid)
+            return is_due
 
     def sent(self, entry: Entry) -> None:
         self._db.execute(

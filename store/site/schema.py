@@ -184,3 +184,78 @@ def _outbox_backfill(db: Database) -> None:
         CREATE INDEX backfill_studies_order
             ON backfill_studies (backfill, state, attempts, study_date DESC);
     """)
+
+
+@migrations(name="003_labels_merges")
+def _labels_merges(db: Database) -> None:
+    # match_key is birads.label.accession_key.
+    match_key = """match_key TEXT AS (CASE
+        WHEN length(accession) != length(CAST(accession AS BLOB)) THEN accession
+        WHEN accession GLOB '*[^0-9]*' THEN upper(accession)
+        ELSE ltrim(accession, '0') END)"""
+    db.executescript(f"""
+        ALTER TABLE studies ADD COLUMN {match_key};
+        ALTER TABLE studies ADD COLUMN shown_at TEXT;
+        ALTER TABLE studies ADD COLUMN age INTEGER;
+        CREATE INDEX studies_match ON studies (match_key);
+        CREATE INDEX studies_age ON studies (age) WHERE age NOT NULL;
+        UPDATE studies SET shown_at = (
+            SELECT min(changed_at) FROM outbox
+            WHERE study_uid = uid AND state IN ('sending', 'sent', 'unconfirmed')
+        );
+
+        ALTER TABLE labels RENAME TO earlier_labels;
+        DROP INDEX labels_accession;
+        DROP INDEX labels_study;
+        CREATE TABLE labels (
+            id INTEGER PRIMARY KEY,
+            density TEXT,
+            source TEXT NOT NULL,
+            accession TEXT,
+            study_uid TEXT,
+            loose INTEGER NOT NULL DEFAULT 0,
+            edition INTEGER,
+            race TEXT,
+            status TEXT,
+            patient TEXT,
+            changed_at TEXT,
+            sent_at TEXT,
+            influenced INTEGER NOT NULL,
+            recorded_at TEXT NOT NULL,
+            import INTEGER,
+            {match_key}
+        );
+        INSERT INTO labels (id, density, source, accession, study_uid, influenced, recorded_at)
+            SELECT id, density, source, accession, study_uid, result_available, recorded_at
+            FROM earlier_labels;
+        DROP TABLE earlier_labels;
+        CREATE INDEX labels_match ON labels (match_key);
+        CREATE INDEX labels_study ON labels (study_uid) WHERE study_uid NOT NULL;
+        CREATE INDEX labels_import ON labels (import) WHERE import NOT NULL;
+        CREATE INDEX labels_race ON labels (id) WHERE race NOT NULL;
+
+        CREATE TABLE unfinished_imports (id INTEGER PRIMARY KEY AUTOINCREMENT);
+
+        CREATE TABLE message_counts (
+            outcome TEXT PRIMARY KEY,
+            count INTEGER NOT NULL,
+            last_at TEXT NOT NULL
+        );
+
+        CREATE INDEX images_patient ON images (patient);
+        CREATE INDEX job_patients_patient ON job_patients (patient);
+        CREATE TABLE issuers (name TEXT PRIMARY KEY) WITHOUT ROWID;
+        CREATE TABLE merges (
+            retired TEXT NOT NULL,
+            survivor TEXT NOT NULL,
+            source TEXT NOT NULL,
+            merged_at TEXT NOT NULL,
+            PRIMARY KEY (retired, survivor)
+        );
+        CREATE INDEX merges_survivor ON merges (survivor);
+        CREATE TABLE aliases (
+            patient TEXT PRIMARY KEY,
+            person TEXT NOT NULL
+        ) WITHOUT ROWID;
+        CREATE INDEX aliases_person ON aliases (person);
+    """)

@@ -37,6 +37,24 @@ class Studies:
         )
         return [row["uid"] for row in rows]
 
+    def accessions(self) -> dict[str, str | None]:
+        """Every study's accession number, by its UID."""
+        return dict(self._db.stream("SELECT uid, accession FROM studies"))
+
+    def was_shown(self, uid: str) -> bool:
+        return bool(self._db.value("SELECT shown_at FROM studies WHERE uid = ?", [uid]))
+
+    def mark_shown(self, uid: str) -> None:
+        """Note that a density for this study has reached a reader, or is about to."""
+        unshown = "uid = ? AND shown_at IS NULL"
+        if self._db.value(f"SELECT 1 FROM studies WHERE {unshown}", [uid]):
+            self._db.execute(f"UPDATE studies SET shown_at = ? WHERE {unshown}", [timestamp(), uid])
+
+    def keep_age(self, uid: str, age: int) -> None:
+        self._db.execute(
+            "UPDATE studies SET age = ? WHERE uid = ? AND age IS NOT ?", [age, uid, age]
+        )
+
     def count(self) -> int:
         return int(self._db.value("SELECT count(*) FROM studies"))
 

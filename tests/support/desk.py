@@ -6,7 +6,8 @@ from pynetdicom import AE, AllStoragePresentationContexts, evt
 
 from agent.workflows.deliver import Courier
 from agent.workflows.ingest import import_files
-from agent.workflows.kinds import ASSESS, DELIVER
+from agent.workflows.kinds import ASSESS, DELIVER, DELIVER_TO_RIS
+from agent.workflows.messenger import Messenger
 from agent.workflows.models import promote_model
 from agent.workflows.results import assess_stored
 from inference.bundle import Bundle
@@ -33,6 +34,9 @@ class Desk:
 
     def deliver(self):
         self._run(DELIVER, self.courier.deliver)
+
+    def deliver_to_ris(self):
+        self._run(DELIVER_TO_RIS, Messenger(self.site).deliver)
 
     def _run(self, kind, handle):
         self.site.db.execute("UPDATE queue SET due_at = 0 WHERE kind = ?", [kind])

@@ -8,6 +8,8 @@ from pydicom.uid import generate_uid
 
 from agent.demo.phantoms import SITES, phantom_study
 from birads.density import Density
+from birads.header import Acquisition, Header, Patient
+from birads.reading import Reading
 
 
 def study(accession="ACC1", density="c", scanner=0, **attributes):
@@ -70,3 +72,18 @@ def another(image, name, **attributes):
     for keyword, value in attributes.items():
         setattr(copy, keyword, value)
     return copy
+
+
+def enter(site, accession, patient, uid=None, issuer=""):
+    """Put a one-image study straight into the store, and return its UID."""
+    uid = uid or generate_uid(entropy_srcs=[accession, patient, issuer])
+    header = Header(
+        sop_instance_uid=generate_uid(),
+        study_instance_uid=uid,
+        accession_number=accession,
+        patient=Patient(id=patient, issuer=issuer),
+        acquisition=Acquisition(laterality="L", view="CC"),
+    )
+    picture = np.random.default_rng(list(patient.encode())).integers(0, 9, (4, 4), np.uint16)
+    site.images.add(Reading(header, picture), lambda _: None)
+    return uid

@@ -13,7 +13,7 @@ VOCABULARY = Vocabulary(
         Density.A: (
             r"(vollstandig|komplett|ausschliesslich|uberwiegend|vorwiegend|weitgehend|ganzlich"
             rf"|uberwiegend|grosstenteils|fast nur|nahezu nur){_E} "
-            rf"({_FAT}{_E}|(aus )?fett(gewebe)?|\w{{0,10}}involution)|fetttransparent{_E}"
+            rf"({_FAT}{_E}|(aus )?fett(gewebe)?(?! mit)|\w{{0,10}}involution)|fetttransparent{_E}"
         ),
         Density.B: (
             rf"(verstreut|vereinzelt|eingestreut|zerstreut|verteilt){_E} "
@@ -24,8 +24,8 @@ VOCABULARY = Vocabulary(
         Density.D: rf"(extrem|ausserst){_E} (rontgen)?dicht{_E}|extrem hohe[rn]? \w{{0,14}}dichte",
     },
     loose_phrases={
-        Density.A: r"(?<!teil-)(?<!partielle )(?<!beginnende )(?<!zunehmende )"
-        r"(?<!partieller )(fett(gewebs)?)?involution(smamma|sbrust)?"
+        Density.A: r"((ausgepragt|fortgeschritten|fettig|lipomatos)er? |(?<![enr] )(?<!teil-))"
+        r"(fett(gewebs)?)?involution|involutions(mamma|brust|bruste)"
         rf"|(lipomatos|fettreich){_E} {_BREAST}",
         Density.D: rf"sehr dicht{_E}",
     },
@@ -40,7 +40,8 @@ VOCABULARY = Vocabulary(
     kind=r"typ|kategorie|kat|grad|klasse|stufe|klassifikation",
     link=(
         r"ist|sind|der|des|die|vom|nach|gemass|gem|entspricht|entsprechend|einem|einer|brust"
-        r"|bruste|mamma|beidseits|beidseitig|beiderseits|bds|beider|unverandert|weiterhin|aktuell"
+        r"|bruste|mamma|beidseits|beidseitig|beiderseits|bds|beider|parenchyms?|drusen\w+"
+        r"|unverandert|weiterhin|aktuell"
         r"|jetzt|nun|heute|insgesamt|visuell|korrigiert|auf|zu|lautet|richtig|korrekt|wird|war"
         r"|nicht|mehr|links|rechts|li|re|betragt|mit|als|damals|zuvor"
     ),
@@ -51,13 +52,16 @@ VOCABULARY = Vocabulary(
         r"|verkalkung(en)?)|lipom|hamartom|hilus|asymmetrie|fokal\w*|umschrieben\w*|narbe|leber"
         r"|implantat\w*"
     ),
-    negation=r"kein\w{0,2}|nicht|weder|noch(?= \w+ dicht)|ohne|statt|anstatt|anstelle|nie",
-    denial=r"(liegt|liegen|besteht|bestehen|trifft|findet sich|ist|sind) (\w+ )?nicht (mehr )?"
+    negation=r"keineswegs|kaum|"
+    r"kein\w{0,2}|nicht|weder|noch(?= \w+ dicht)|ohne|statt|anstatt|anstelle|nie",
+    naming=r"bezeichn\w+|einstuf\w+|eingestuft|einzustufen|sprechen|erreich\w+|werten",
+    denial=r"(liegt|liegen|besteht|bestehen|trifft|findet sich|ist|sind) (\w+ ){0,5}nicht (mehr )?"
     r"(vor|zu|vorhanden|gegeben|nachweisbar|erkennbar)|(besteht|bestehen) nicht"
     r"|nicht (mehr )?(nachweisbar|vorhanden|zutreffend)|nein",
     location=r"bei|beim|in|im|innerhalb|trotz|aufgrund|wegen|infolge|durch|mit|und|aber|sondern"
     r"|jedoch|vor|des",
     past=(
+        r"schwester|mutter|tochter|"
         r"vor(aufnahme|untersuchung|befund|mammogra\w{3,5}|jahr|bericht)\w{0,2}|vu|zuvor|vormals"
         r"|damal\w+|fruher\w*|ehemals|vorher\w*|vorbeschrieben\w*|anamnes\w+|war|waren|bestand"
         r"|zeigte|zeigten|letzte\w?|zuletzt|ursprunglich|seinerzeit|auswartig\w*|(19|20)\d\d"
@@ -78,7 +82,8 @@ VOCABULARY = Vocabulary(
     hedge=r"moglicherweise|fraglich\w*|eventuell|evtl|vermutlich|wahrscheinlich|grenzwertig\w*"
     r"|grenzbereich|ubergang",
     boilerplate=(
-        r"wenn|falls|sofern|ob|frauen|jede \w+ frau|patientinnen|ihre?[mnrs]?|ihnen|z\. ?b|entweder"
+        r"wenn|falls|sofern|ob|frauen|jede \w+ frau|patientinnen"
+        r"|ihre?[mnrs]?(?! patientin)|ihnen|z\. ?b|entweder"
         r"|kategorien|man|generell|allgemein\w*|grundsatzlich"
     ),
     letter=r"(geehrte|liebe) patientin|patient(en|innen)-?(information|hinweis|brief)\w*"
@@ -87,15 +92,20 @@ VOCABULARY = Vocabulary(
     alternative=r"bis|oder|bzw\.?|ubergang zu",
     half_phrase=r"(in)?homogen\w*|heterogen\w*|massig\w*|mittel\w*",
     between=r"zwischen",
-    left=r"links|linke[mnrs]?|linksseitig\w*|li",
-    right=r"rechts|rechte[mnrs]?|rechtsseitig\w*|re",
+    left=r"l|"
+    r"links|linke[mnrs]?|linksseitig\w*|li",
+    right=r"r|"
+    r"rechts|rechte[mnrs]?|rechtsseitig\w*|re",
     correction=r"korrektur|korrigiert\w*|korrekt|richtig\w*|berichtig\w+|revidiert",
+    retraction=r"falsch\w*|irrtum\w*|versehentlich\w*|gestrichen|fehlerhaft\w*|ungultig"
+    r"|widerruf\w*|zuruckge(zogen|nommen)",
     mammography=r"\w{0,12}mammogra\w+|tomosynthese|mlo|mx",
     other_modality=r"mrt|mrm|mr(-mammogra\w+)?|\w{0,6}kernspin\w*|magnetresonanz\w*"
     r"|\w{0,6}sonogra\w+|\w{0,6}ultraschall\w*|ct|echotextur|hintergrund(anreicherung|enhancement)",
     advice=r"empf\w+|erganz\w+|erwag\w+|vergleich\w*|zusatzlich\w*|ggf|sinnvoll|kann|siehe"
     r"|anamnese|vorbefund",
-    function_words=r"de[mnrs]|die|das|ein\w{0,2}|kein\w{0,2}|nicht|und|oder|bis|mit|bei|in|im|zu[mr]?"
+    function_words=r"de[mnrs]|die|das|ein\w{0,2}|kein\w{0,2}|nicht|und|oder|bis|mit|bei"
+    r"|in|im|zu[mr]?"
     r"|vo[mn]|ist|sind|war|als|ohne|\w{2,12}(es|ger|em)|acr",
     silent_letters=r"(?<=[aou])(?<![aeq]u)e(?!ll)",
 )

@@ -56,13 +56,16 @@ VOCABULARY = Vocabulary(
         r"|hamartoma|opacity|asymmetry|focus|focal|island|patch|band|ridge|clip|implants?|liver"
         r"|pancreas|marrow|scar|(an|small|localized|single) (\w+ )?area"
     ),
-    negation=r"no|not|never|neither|nor|without|non|isn't|aren't|rather than|instead of"
+    negation=r"far from|hardly|originally read|"
+    r"no|not|never|neither|nor|without|non|isn't|aren't|rather than|instead of"
     r"|negative for|absence of|less than|short of",
+    naming=r"call\w*|consider\w*|describ\w+|classif\w+|qualif\w+|rated?|regard\w*|meet\w*|reach\w*",
     denial=r"(is|are|was) (not|no longer) (present|seen|identified|evident|demonstrated|noted"
     r"|confirmed|the case|found|observed)|(is |are )?absent|does not apply|no(?=[.;]|\s*$)",
     location=r"in|within|among|amid|against|on|throughout|despite|given|with|but|and|although"
     r"|however|because|due|by|background|through",
     past=(
+        r"sister|mother|daughter|gone from|"
         r"previous(ly)?|prior|former(ly)?|earlier|history|hx|was|were|had|used to|originally"
         r"|initially|in the past|last (year|time|exam\w*|study|mammogram)|ago|(19|20)\d\d"
         r"|outside (report|study)|(changed?|decreased?|increased?|down|up|progressed) from"
@@ -91,9 +94,13 @@ VOCABULARY = Vocabulary(
     alternative=r"to|or|versus|vs\.?|through|bordering on|verging on|approaching",
     half_phrase=r"heterogen\w+|scattered|fatty|moderately",
     between=r"between",
-    left=r"left|lt",
-    right=r"right|rt",
+    left=r"l|"
+    r"left|lt",
+    right=r"r|"
+    r"right|rt",
     correction=r"correct(ed|ion)?|should (read|be|have)|amended|revised|reclassified",
+    retraction=r"disregard\w*|(in|by) (error|mistake)|erroneous\w*|incorrect\w*"
+    r"|retract\w+|withdrawn|wrong",
     mammography=r"mammo\w*|tomosynthesis|dbt|ffdm|mlo",
     other_modality=r"mri?|magnetic resonance|ultraso\w+|sonogra\w+|abus|ct|echotexture|gadolinium"
     r"|parenchymal enhancement",

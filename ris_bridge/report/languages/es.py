@@ -46,17 +46,20 @@ VOCABULARY = Vocabulary(
     not_dense=rf"(no (son |es )?|poco ){_DENSE}(?!,? (y |de |h))",
     lesion=r"masas?|nodulos?|opacidad|lesion(es)?|ganglios?|hilio|(micro)?calcificacion(es)?"
     r"|quistes?|lipoma|hamartoma|asimetria|foco|islote|focal|imagen|cicatriz|higado|protesis",
-    negation=r"no|sin|ni|ningun[ao]?|nunca|ausencia|en (lugar|vez) de|descarta",
+    negation=r"dista\w*|lejos de|deja\w+ de|donde dice|"
+    r"no|sin|ni|ningun[ao]?|nunca|ausencia|en (lugar|vez) de|descarta",
+    naming=r"calific\w+|consider\w+|clasific\w+|hablar|describ\w+|alcanz\w+",
     denial=r"(ya )?no (se (observa|identifica|confirma|aprecia)n?|estan? presentes?)(?=[.;]|\s*$)"
     r"|ausente|no(?=[.;]|\s*$)",
     location=r"en|sobre|dentro|pese|a pesar|con|pero|sino|y|aunque|debido|por|dad[ao]",
     past=(
+        r"hermana|madre|hija|pasado de|"
         r"previ[ao]s?|previamente|anterior(es|mente)?|antes|eran?|fue|fueron|mostraba|presentaban?"
         r"|describia|describio|informo|antecedentes?|ultim[ao]|pasad[ao]|inicialmente"
         r"|hace \w+ anos|(19|20)\d\d|(paso|cambio) de"
     ),
     past_tense=r"eran?|fue|fueron|mostraba|presentaban?|describia|describio|inform(o|ad[ao]s?)",
-    change=r"(paso|cambio) de .{1,50} a",
+    change=r"(paso|pasado|cambio|cambiado) de .{1,50} al?",
     earlier_exam=r"previ[ao]s?|previamente|anterior(es)?|ultim[ao]|(19|20)\d\d|hace \w+ anos",
     present=(
         r"actual(mente|idad)?|ahora|hoy|siguen?|continuan?|persisten?|permanecen?|mantienen?"
@@ -81,6 +84,8 @@ VOCABULARY = Vocabulary(
     right=r"derech[ao]|der|dcha|md",
     correction=r"correccion|corrige|corregid[ao]|correct[ao]|rectific\w+|debe (decir|ser|leerse)"
     r"|reclasific\w+|fe de erratas",
+    retraction=r"anula\w*|error|errone[ao]s?|erroneamente|incorrect[ao]s?"
+    r"|no tener en cuenta|retira",
     mammography=r"mamogra\w+|mastogra\w+|tomosintesis",
     other_modality=r"rmn?|resonancia|ecogra\w+|ultrasoni\w+|ultrasonogra\w+|ecoestructura"
     r"|ecotextura|tac|tc|gadolinio|realce",

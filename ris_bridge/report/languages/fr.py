@@ -47,17 +47,21 @@ VOCABULARY = Vocabulary(
     not_dense=r"(pas|non|peu) denses?(?!,? (et |de |h))",
     lesion=r"masses?|nodules?|opacite|lesions?|ganglions?|hile|(micro)?calcifications?|kystes?"
     r"|lipome|hamartome|asymetrie|foyer|ilot|focale?|image|cicatrice|foie|protheses?",
-    negation=r"pas|non|sans|ni|aucune?|jamais|absence|au lieu d[eu]|plutot que"
+    negation=r"loin d|cessee? d|"
+    r"pas|non|sans|ni|aucune?|jamais|absence|au lieu d[eu]|plutot que"
     r"|(sont|est|s'agit) plus",
+    naming=r"qualifi\w+|consider\w+|class\w+|parler|decrire|attei\w+",
     denial=r"(n'est|ne sont) (pas|plus) (retrouve|present|observe|confirme|retenu)e?s?"
     r"|non (retrouve|retenu)e?s?|non(?=[.;]|\s*$)",
     location=r"dans|sur|au sein|malgre|avec|mais|et|en raison|compte tenu|chez|parmi|vu",
     past=(
+        r"soeur|s\u0153ur|mere|fille|"
         r"anterieure?s?|anterieurement|precedente?s?|precedemment|auparavant|autrefois|jadis"
         r"|etai(en)?t|montrait|decrivait|retrouvait|presentait|antecedents?|ancien(ne)?s?"
         r"|derniere?|initialement|il y a \w+ ans|(19|20)\d\d|passee? d[eu]"
     ),
-    past_tense=r"etai(en)?t|montrait|decrivait|retrouvait|presentait",
+    past_tense=r"soeur|mere|"
+    r"etai(en)?t|montrait|decrivait|retrouvait|presentait",
     change=r"passee? d.{1,50} (a|au)",
     earlier_exam=r"anterieure?s?|precedente?s?|auparavant|derniere?|(19|20)\d\d|il y a \w+ ans",
     present=(
@@ -82,6 +86,7 @@ VOCABULARY = Vocabulary(
     left=r"gauche",
     right=r"droite?",
     correction=r"correction|correctif|corrigee?|rectifi\w+|erratum|lire|reclassee?s?",
+    retraction=r"ne pas tenir compte|erreur|erronee?s?|annulee?|inexacte?",
     mammography=r"mammo\w*|tomosynthese|senogra\w+",
     other_modality=r"irm|resonance magnetique|echogra\w+|echostructure|echotexture|scanner|tdm"
     r"|gadolinium|rehaussement",

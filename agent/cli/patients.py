@@ -1,0 +1,55 @@
+"""Patients who have more than one ID."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from agent.cli.options import Home, open_site
+from agent.terminal import say
+
+if TYPE_CHECKING:
+    from agent.home.site import Site
+
+app = typer.Typer(no_args_is_help=True)
+
+Retired = Annotated[str, typer.Argument(help="The ID that is given up, or ID^^^ISSUER.")]
+Survivor = Annotated[str, typer.Argument(help="The ID that stays, or ID^^^ISSUER.")]
+
+
+@app.command()
+def merge(retired: Retired, survivor: Survivor, home: Home) -> None:
+    """Count two IDs as one patient, in one split."""
+    from agent.workflows.patients import merge_patients
+
+    site = open_site(home)
+    old, new = _pseudonyms(site, retired, survivor)
+    for name, patient in (("first", old), ("second", new)):
+        if not site.patients.is_known(patient):
+            say(f"The {name} ID has no images here yet. If it is mistyped, run `unmerge`.")
+    is_news = merge_patients(site, old, new, source="command")
+    split = site.patients.split(new)
+    say(
+        ("Merged." if is_news else "They were one patient already.")
+        + (f" Her split is {split}." if split else "")
+    )
+
+
+@app.command()
+def unmerge(retired: Retired, survivor: Survivor, home: Home) -> None:
+    """Undo a merge. Both stay in the split that it gave them."""
+    from agent.workflows.patients import unmerge_patients
+
+    site = open_site(home)
+    unmerge_patients(site, *_pseudonyms(site, retired, survivor))
+    say("The merge is undone.")
+
+
+def _pseudonyms(site: "Site", *identifiers: str) -> list[str]:
+    from birads.errors import InputError
+    from birads.header import Patient
+
+    parts = [each.partition("^^^") for each in identifiers]
+    patients = [Patient(id=number.strip(), issuer=issuer.strip()) for number, _, issuer in parts]
+    if not all(each.id for each in patients) or patients[0] == patients[1]:
+        raise InputError("Those are not two patient IDs.", "Give two, as the images have them.")
+    return site.patients.resolve(*patients)

@@ -1,0 +1,73 @@
+"""What densa.toml says of labels, and of the HL7 feed that brings them."""
+
+import re
+from ipaddress import IPv4Network
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from birads.label import Language
+from birads.split import Split
+from birads.value import Value
+from enrollment.names import is_loopback
+from ris_bridge.messages.fields import parse_field
+
+
+def _valid_sender(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z][\w.-]{0,252}", text, re.ASCII):
+        try:
+            IPv4Network(text, strict=False)
+        except ValueError:
+            raise ValueError("give a host name, an IPv4 address or a network") from None
+    return text
+
+
+def _valid_field(text: str) -> str:
+    parse_field(text)
+    return text
+
+
+def _valid_encoding(text: str) -> str:
+    try:
+        if b"MSH|".decode(text) == "MSH|":
+            return text
+    except (LookupError, ValueError):
+        pass
+    raise ValueError("name an encoding that extends ASCII, such as utf-8 or cp1252")
+
+
+class Labelling(Value):
+    language: Language | None = None
+    influenced: Literal["nowhere", "training", "everywhere"] = "training"
+    withhold_share: float = Field(0, ge=0, le=1)
+    subgroups: bool = False
+
+    def takes_influenced(self, split: Split) -> bool:
+        return self.influenced == "everywhere" or (self.influenced, split) == (
+            "training",
+            Split.TRAIN,
+        )
+
+
+class Hl7(Value):
+    enabled: bool = False
+    host: str | None = None
+    port: int = Field(2575, ge=1, le=65535)
+    senders: tuple[Annotated[str, AfterValidator(_valid_sender)], ...] = Field((), max_length=256)
+    tls: bool = False
+    encoding: Annotated[str, AfterValidator(_valid_encoding)] = "utf-8"
+    accession_field: Annotated[str, AfterValidator(_valid_field)] = "OBR-3"
+    issuer: str | None = None
+    density_codes: tuple[str, ...] = Field((), max_length=256)
+    algorithms: tuple[str, ...] = Field((), max_length=256)
+
+    @property
+    def listen_host(self) -> str:
+        """Loopback, until a sender on another host is listed."""
+        return self.host or ("127.0.0.1" if all(map(is_loopback, self.senders)) else "0.0.0.0")
+
+    @model_validator(mode="after")
+    def _closed_to_strangers(self) -> Self:
+        if not self.senders and not is_loopback(self.listen_host):
+            raise ValueError("a host other than loopback needs the senders listed in hl7.senders")
+        return self

@@ -1,0 +1,1 @@
+"""Take in labels from the RIS, and account for them."""

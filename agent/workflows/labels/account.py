@@ -1,0 +1,92 @@
+"""How a site's labels stand: what is missing, what is in conflict, and the mix."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from agent.home.site import Site
+from birads.density import Density
+from birads.joining import Candidate, Conflict
+from birads.label import Label, Source, counting
+from birads.split import Split
+from store.site.joins import JoinedStudy
+from store.site.message_counts import MessageCount
+
+EXAMPLES = 20
+
+
+@dataclass(frozen=True)
+class Listed:
+    """``examples`` names the first few, by accession number or else UID."""
+
+    count: int
+    examples: list[str]
+
+
+@dataclass(frozen=True)
+class Account:
+    """The counts are of studies with a usable image. ``influenced`` ones were labelled only
+    after Densa's result had been shown or sent."""
+
+    labelled: int
+    influenced: int
+    categories: dict[Density, int]
+    sources: dict[Source, int]
+    splits: dict[Split, int]
+    subgroups: dict[str, dict[str, int]]
+    studies_without_label: Listed
+    labels_without_study: Listed
+    conflicts: dict[Conflict, Listed]
+    hl7: dict[str, MessageCount]
+
+
+def account_of(site: Site) -> Account:
+    labelled: list[tuple[JoinedStudy, Label]] = []
+    unlabelled: list[str] = []
+    conflicts: dict[Conflict, list[str]] = {}
+    for study in (each for each in site.joins.studies() if each.usable):
+        name, joined = study.accession or study.uid, study.labels
+        if joined.chosen:
+            labelled.append((study, joined.chosen.label))
+        else:
+            unlabelled.append(name)
+        if joined.conflict:
+            conflicts.setdefault(joined.conflict, []).append(name)
+    waiting = [e.label.accession or e.label.study_uid or "" for e in labels_without_study(site)]
+    categories = Counter(label.density for _, label in labelled)
+    sources = Counter(label.source for _, label in labelled)
+    splits = Counter(study.split for study, _ in labelled)
+    subgroups = {
+        "race": Counter(study.labels.race or "unknown" for study, _ in labelled),
+        "age": Counter(_decade(study.age) for study, _ in labelled),
+    }
+    return Account(
+        labelled=len(labelled),
+        influenced=sum(not study.labels.independent for study, _ in labelled),
+        categories={each: categories[each] for each in Density},
+        sources={each: sources[each] for each in Source},
+        splits={each: splits[each] for each in Split},
+        subgroups={
+            name: dict(sorted(counts.items()))
+            for name, counts in subgroups.items()
+            if site.settings.labels.subgroups
+        },
+        studies_without_label=_listed(unlabelled),
+        labels_without_study=_listed(waiting),
+        conflicts={conflict: _listed(names) for conflict, names in conflicts.items()},
+        hl7=site.message_counts.by_outcome(),
+    )
+
+
+def labels_without_study(site: Site) -> Iterator[Candidate]:
+    for history in site.joins.without_study():
+        chosen = next(iter(counting([each.label for each in history]).values()), None)
+        yield from (each for each in history if each.label is chosen)
+
+
+def _listed(names: list[str]) -> Listed:
+    return Listed(len(names), names[:EXAMPLES])
+
+
+def _decade(age: int | None) -> str:
+    return "unknown" if age is None else "90+" if age >= 90 else f"{age // 10}0-{age // 10}9"

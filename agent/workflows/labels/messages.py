@@ -1,0 +1,124 @@
+"""Act on an HL7 message. What it brings is stored before it is acknowledged."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from fnmatch import fnmatchcase
+
+from agent.home.site import Site
+from agent.workflows.patients import merge_patients
+from birads.errors import DensaError, InputError
+from birads.header import Patient
+from birads.label import Label, ReportStatus, Source
+from ris_bridge.accessions import accession_fault
+from ris_bridge.messages.fields import DENSITY_CODES
+from ris_bridge.messages.message import Message
+from ris_bridge.messages.patients import read_merges
+from ris_bridge.messages.reports import Report, read_reports
+from ris_bridge.messages.writing import APPLICATION, acknowledgement
+from ris_bridge.report.verdict import Abstention
+
+log = logging.getLogger(__name__)
+
+_ALGORITHMS = (APPLICATION, "*volpara*", "*quantra*", "*densitas*", "*powerlook*")
+# A later report that says only this leaves the earlier one's density as it is.
+_SILENT = (Abstention.NOT_STATED, Abstention.ALGORITHM, Abstention.OTHER_MODALITY)
+
+
+def answer_message(site: Site, block: bytes) -> bytes:
+    try:
+        message = Message.decode(block, site.live_settings.hl7.encoding)
+        if message.kind in (("ORU", "R01"), ("ORU", "")):
+            _take_reports(site, message)
+        elif message.kind == ("ADT", "A40"):
+            _take_merges(site, message)
+        elif message.kind[0] == "ADT":  # a feed of merges brings the other events too
+            site.message_counts.add("other_event")
+        else:
+            site.message_counts.add("refused")
+            return acknowledgement(block, "AR", "Densa takes only ORU R01 and ADT A40.")
+    except DensaError as error:
+        log.warning("An HL7 message was refused. %s", error)
+        with suppress(Exception):
+            site.message_counts.add("refused")
+        return acknowledgement(block, "AE", str(error))
+    except Exception as error:
+        log.error("An HL7 message could not be stored.", exc_info=error)
+        return acknowledgement(block, "AR", "Densa could not store the message. Send it again.")
+    return acknowledgement(block, "AA")
+
+
+def _take_merges(site: Site, message: Message) -> None:
+    with site.db.transaction():
+        for pair in list(read_merges(message)):
+            merge_patients(site, *site.patients.resolve(*_as_in_pacs(site, pair)), source="hl7")
+        site.message_counts.add("merge")
+
+
+def _take_reports(site: Site, message: Message) -> None:
+    settings, sender = site.live_settings, message.header.get(3).lower()
+    if any(fnmatchcase(sender, each.lower()) for each in (*_ALGORITHMS, *settings.hl7.algorithms)):
+        site.message_counts.add(Abstention.ALGORITHM)
+        return
+    language = settings.labels.language or site.settings.labels.language
+    assert language is not None
+    codes = {each.upper() for each in (*DENSITY_CODES, *settings.hl7.density_codes)}
+    reports = read_reports(message, language, settings.hl7.accession_field, codes)
+    for report in reports:
+        if report.verdict.density and accession_fault(report.accession):
+            raise InputError(
+                f"{settings.hl7.accession_field} holds no accession number.",
+                "Name its field in hl7.accession_field.",
+            )
+    with site.db.transaction():
+        for report in reports:
+            site.message_counts.add(_store(site, report))
+
+
+def _store(site: Site, report: Report) -> str:
+    """Return the outcome. A correction that leaves the density in doubt withdraws the label."""
+    verdict, earlier = report.verdict, site.labels.reports(report.accession)
+    is_cancelled = report.status is ReportStatus.CANCELLED
+    withdraws = is_cancelled or (
+        verdict.reason not in (None, *_SILENT) and report.status is not ReportStatus.PRELIMINARY
+    )
+    if (verdict.reason or is_cancelled) and not (withdraws and _has_label(site, report)):
+        return "cancelled" if is_cancelled else str(verdict.reason)
+    label = Label(
+        None if withdraws else verdict.density,
+        Source.HL7,
+        report.accession,
+        edition=verdict.edition,
+        race=report.race if site.live_settings.labels.subgroups else None,
+        status=report.status,
+        patient=_patient(site, report.patients),
+        changed_at=report.changed_at,
+        sent_at=report.sent_at,
+    )
+    if earlier and replace(earlier[-1], sent_at=label.sent_at) == label:
+        return "repeated"
+    site.labels.add(label)
+    if withdraws:
+        return "withdrawn"
+    return "preliminary" if report.status is ReportStatus.PRELIMINARY else "label"
+
+
+def _has_label(site: Site, report: Report) -> bool:
+    """A correction also withdraws what an export has said. A first report does not."""
+    sources = site.labels.sources(report.accession)
+    return Source.HL7 in sources or (bool(sources) and report.status is not ReportStatus.FINAL)
+
+
+def _patient(site: Site, identifiers: Sequence[Patient]) -> str | None:
+    """Of a report's IDs, the one that the images use."""
+    pseudonyms = []
+    for patient in _as_in_pacs(site, identifiers):
+        with suppress(InputError):
+            pseudonyms += site.patients.resolve(patient)
+    return next(filter(site.patients.is_known, pseudonyms), next(iter(pseudonyms), None))
+
+
+def _as_in_pacs(site: Site, patients: Sequence[Patient]) -> Sequence[Patient]:
+    issuer = site.live_settings.hl7.issuer
+    return patients if issuer is None else [Patient(issuer=issuer, id=e.id) for e in patients]

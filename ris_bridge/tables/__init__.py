@@ -1,0 +1,1 @@
+"""Tables as a RIS or a spreadsheet saves them."""

@@ -1,0 +1,94 @@
+"""Find the wanted columns in delimited text."""
+
+import csv
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
+from typing import IO
+from unicodedata import normalize
+
+from birads.errors import InputError
+
+HEADER_WITHIN_ROWS = 50
+_SEPARATORS = ",;\t|"
+
+Columns = Mapping[str, Sequence[str]]
+"""Each column's accepted headings, in which letter case, spaces and punctuation do not count."""
+
+
+class NoHeaderError(InputError):
+    """No row names the wanted columns."""
+
+
+class Table:
+    """Of each group in ``needed``, the header must have one column. ``headings`` has those found.
+
+    Rows above the header, empty rows and repeated headers are skipped.
+    """
+
+    def __init__(self, file: IO[str], columns: Columns, needed: Sequence[Sequence[str]]) -> None:
+        self._file = file
+        self._accepted = {name: [plain(each) for each in names] for name, names in columns.items()}
+        self._separator, self._header_row, self._header = self._find_header(needed)
+        cells = set(map(plain, self._header))
+        self.headings = {
+            name: heading
+            for name, accepted in self._accepted.items()
+            if (heading := next((each for each in accepted if each in cells), None))
+        }
+
+    def rows(self, *names: str) -> Iterator[tuple[int, list[str] | None]]:
+        """Yield the row number, counted from 1 as a spreadsheet does, and the wanted cells.
+
+        There are no cells if a stray separator may have pushed another column into their place.
+        """
+        positions, width = [self._position(name) for name in names], len(self._header)
+        found = [at for at in positions if at is not None]
+        can_shift = max(found) >= len(found)
+        for number, row in enumerate(self._read(self._separator, strict=True), 1):
+            if number <= self._header_row or row == self._header or not "".join(row).strip():
+                continue
+            if can_shift and "".join(row[width:]).strip():
+                yield number, None
+            else:
+                row += [""] * (width - len(row))
+                yield number, ["" if at is None else row[at].strip() for at in positions]
+
+    def _read(self, separator: str, strict: bool) -> Iterator[list[str]]:
+        self._file.seek(0)
+        return csv.reader(self._file, delimiter=separator, skipinitialspace=True, strict=strict)
+
+    def _find_header(self, needed: Sequence[Sequence[str]]) -> tuple[str, int, list[str]]:
+        groups = [{each for name in group for each in self._accepted[name]} for group in needed]
+        for separator in _SEPARATORS:
+            rows = islice(self._read(separator, strict=False), HEADER_WITHIN_ROWS)
+            for number, row in enumerate(rows, 1):
+                # "accession;;" is a heading under semicolons, and not under commas.
+                cells = {plain(cell) for cell in row if not cell.endswith(tuple(_SEPARATORS))}
+                if all(group & cells for group in groups):
+                    return separator, number, row
+        raise NoHeaderError(
+            f"None of the first {HEADER_WITHIN_ROWS} rows is a header with the columns "
+            f"{' and '.join(' or '.join(group[:2]) for group in needed)}.",
+            f"Add the header row {','.join(group[0] for group in needed)}, or rename the columns.",
+        )
+
+    def _position(self, name: str) -> int | None:
+        accepted = self._accepted.get(name, [])
+        positions = [at for at, cell in enumerate(self._header) if plain(cell) in accepted]
+        if len(positions) > 1:
+            raise AmbiguousColumnError(name, *positions[:2])
+        return positions[0] if positions else None
+
+
+class AmbiguousColumnError(InputError):
+    def __init__(self, name: str, first: int, second: int) -> None:
+        super().__init__(
+            f"Columns {first + 1} and {second + 1} could both be {name}.",
+            "Remove or rename one of them.",
+        )
+        self.name = name
+
+
+def plain(heading: str) -> str:
+    return "".join(re.findall(r"[a-z0-9]|[^\W\x00-\u036f]", normalize("NFKD", heading.casefold())))

@@ -1,0 +1,115 @@
+"""Open a text file or a workbook as a table."""
+
+import csv
+import json
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO
+
+from birads.errors import InputError, LimitError
+from ris_bridge.tables import workbook
+from ris_bridge.tables.delimited import Columns, NoHeaderError, Table
+
+MAX_BYTES = 2 << 30
+MAX_SHEETS = 20
+DEFAULT_ENCODING = "utf-8-sig"
+
+_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+_WORKBOOK_SECONDS = 300
+
+
+def is_workbook(path: Path) -> bool:
+    return path.suffix.lower() in _WORKBOOKS
+
+
+@contextmanager
+def open_table(
+    path: Path,
+    columns: Columns,
+    needed: Sequence[Sequence[str]],
+    encoding: str = DEFAULT_ENCODING,
+    sheet: str | None = None,
+    scratch: Path | None = None,
+) -> Iterator[Table]:
+    """A workbook's text passes through a file without a name in ``scratch``."""
+    if path.stat().st_size > MAX_BYTES:
+        raise LimitError(f"The file is larger than {MAX_BYTES >> 30} GB.", "Import it in parts.")
+    with ExitStack() as stack:
+        try:
+            if not is_workbook(path):
+                yield Table(stack.enter_context(_open_text(path, encoding)), columns, needed)
+                return
+            tables, lacks = {}, NoHeaderError("The workbook has no sheet.", "Export it again.")
+            for name in _sheets(path, sheet):
+                text = TemporaryFile("w+", encoding="utf-8", newline="", dir=scratch)  # noqa: SIM115
+                _convert(path, name, out=stack.enter_context(text))
+                try:
+                    tables[name] = Table(text, columns, needed)
+                except NoHeaderError as error:
+                    lacks = error
+            if len(tables) > 1:
+                raise InputError(
+                    f"The sheets {' and '.join(tables)} all have these columns.",
+                    "Name one with --sheet, or save it as a file of its own.",
+                )
+            if not tables:
+                raise lacks
+            yield tables.popitem()[1]
+        except UnicodeError:
+            raise InputError(
+                f"The file is not text in the encoding {encoding}.",
+                "Save it as CSV UTF-8, or name its encoding, as in --encoding cp1252 or utf-16.",
+            ) from None
+        except csv.Error as error:
+            raise InputError(
+                f"The file is not valid CSV ({error}).",
+                "Look for a quotation mark that is not closed, or export it again.",
+            ) from None
+
+
+def _open_text(path: Path, encoding: str) -> IO[str]:
+    try:
+        return path.open(encoding=encoding, newline="")
+    except LookupError:
+        raise InputError("That text encoding is unknown.", "Try cp1252 or utf-16.") from None
+
+
+def _sheets(path: Path, wanted: str | None) -> list[str]:
+    names: list[str] = json.loads(_convert(path))
+    if wanted is not None:
+        chosen = [name for name in names if name.casefold() == wanted.casefold()]
+        if not chosen:
+            listed = ", ".join(names[:MAX_SHEETS])
+            raise InputError("The workbook has no such sheet.", f"Name one of {listed}.")
+        return chosen
+    if len(names) > MAX_SHEETS:
+        raise LimitError(f"The workbook has more than {MAX_SHEETS} sheets.", "Use --sheet.")
+    return names
+
+
+def _convert(path: Path, *sheet: str, out: IO[str] | int = subprocess.PIPE) -> bytes:
+    path.open("rb").close()  # so that a file that may not be read is reported as that
+    command = [sys.executable, "-P", "-m", workbook.__name__, str(path), *sheet]
+    too_large = LimitError(
+        f"The sheet needs more than {workbook.MAX_MEMORY >> 30} GB of memory, or "
+        f"{_WORKBOOK_SECONDS // 60} minutes.",
+        "Save it as CSV UTF-8, or delete stray cells far from the table.",
+    )
+    try:
+        done = subprocess.run(
+            command, stdout=out, stderr=subprocess.DEVNULL, timeout=_WORKBOOK_SECONDS
+        )
+    except subprocess.TimeoutExpired:
+        raise too_large from None
+    if done.returncode < 0:
+        raise too_large
+    if done.returncode:
+        raise InputError(
+            "The file is not a readable workbook.",
+            "Save it again as xlsx without a password, or as CSV UTF-8 with the ending .csv.",
+        )
+    return done.stdout

@@ -1,0 +1,47 @@
+"""A workbook's sheet as CSV. It runs as a process of its own, within a limit of memory.
+
+calamine is ten times as fast as a streaming reader, but holds the sheet's whole rectangle: one
+stray cell in a far corner would take all of the host's memory.
+"""
+
+import csv
+import json
+import os
+import resource
+import sys
+
+MAX_MEMORY = 3 << 30
+UNREADABLE = 3
+
+_EXACT_BELOW = 1e15  # a spreadsheet keeps 15 digits
+
+
+def main(path: str, sheet: str | None = None) -> None:
+    """Print the sheet, or without one the names of the visible sheets."""
+    resource.setrlimit(resource.RLIMIT_AS, (MAX_MEMORY, MAX_MEMORY))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
+    try:
+        book = CalamineWorkbook.from_path(path)
+        if sheet is None:
+            wanted = SheetTypeEnum.WorkSheet, SheetVisibleEnum.Visible
+            sheets = [each for each in book.sheets_metadata if (each.typ, each.visible) == wanted]
+            print(json.dumps([each.name for each in sheets]))
+            return
+        cells = book.get_sheet_by_name(sheet)
+    except CalamineError:
+        sys.exit(UNREADABLE)
+    with os.fdopen(sys.stdout.fileno(), "w", encoding="utf-8", newline="") as out:
+        rows = cells.iter_rows() if cells.height else ()
+        csv.writer(out).writerows([_text(cell) for cell in row] for row in rows)
+
+
+def _text(cell: object) -> object:
+    if isinstance(cell, float) and cell.is_integer():
+        return int(cell) if abs(cell) < _EXACT_BELOW else f"{cell:E}"
+    return cell
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

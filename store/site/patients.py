@@ -1,0 +1,166 @@
+"""Who is who: pseudonyms, their splits, and the merges that make two of them one person."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from birads.errors import InputError
+from birads.header import Header, Patient
+from birads.split import Split, identity, patient_identity, pseudonym, split_of
+from store.database import Database, timestamp
+
+MAX_IDENTITIES = 100
+
+
+@dataclass(frozen=True)
+class PatientKeys:
+    pseudonym: bytes
+    split: bytes
+
+
+class Patients:
+    """A split only ever moves from test towards train, so nothing learnt from is tested on."""
+
+    def __init__(self, db: Database, keys: PatientKeys) -> None:
+        self._db = db
+        self._keys = keys
+
+    def of_header(self, header: Header) -> str:
+        return pseudonym(self._keys.pseudonym, identity(header))
+
+    def enter(self, header: Header, corrected_from: Sequence[str] = ()) -> None:
+        """Note an image's patient. She takes over what jobs did with the image under others."""
+        patient = self.of_header(header)
+        is_new = self._db.execute(
+            "INSERT OR IGNORE INTO patients VALUES (?, ?)",
+            [patient, split_of(self._keys.split, identity(header))],
+        )
+        self._db.execute("INSERT OR IGNORE INTO issuers VALUES (?)", [header.patient.issuer])
+        used = [
+            row["split"]
+            for other in set(corrected_from) - {patient}
+            for row in self._db.rows("SELECT split FROM job_patients WHERE patient = ?", [other])
+        ]
+        if is_new or used:
+            self._share_split(self.identities(patient), used)
+
+    def is_known(self, patient: str) -> bool:
+        return bool(self._db.value("SELECT 1 FROM patients WHERE pseudonym = ?", [patient]))
+
+    def resolve(self, *given: Patient) -> list[str]:
+        """The pseudonyms of IDs from the RIS or a person, which may name an issuer where the
+        images have none, or the reverse. An ID without images takes the issuer of one with."""
+        seen = [row["name"] for row in self._db.rows("SELECT name FROM issuers")]
+        found = [self._issuer_of(each, seen) for each in given]
+        common = next((each for each in found if each is not None), None)
+        pseudonyms = []
+        for patient, issuer in zip(given, found, strict=True):
+            if issuer is None and patient.issuer and (patient.issuer in seen or "" not in seen):
+                issuer = patient.issuer
+            elif issuer is None:
+                issuer = common if common is not None else seen[0] if len(seen) == 1 else ""
+            pseudonyms.append(self._pseudonym(issuer, patient.id))
+        return pseudonyms
+
+    def identities(self, patient: str) -> list[str]:
+        """All the pseudonyms of her person."""
+        rows = self._db.rows(
+            """SELECT patient FROM aliases
+               WHERE person = (SELECT person FROM aliases WHERE patient = ?)""",
+            [patient],
+        )
+        return [row["patient"] for row in rows] or [patient]
+
+    def split(self, patient: str) -> Split | None:
+        splits = self._splits(self.identities(patient))
+        return Split(splits[0]) if splits else None
+
+    def of_study(self, study_uid: str) -> str | None:
+        """The one person in a study, by a pseudonym that its images have: at best the surviving."""
+        rows = self._db.rows(
+            """SELECT DISTINCT patient, coalesce(person, patient) AS person
+               FROM images LEFT JOIN aliases USING (patient)
+               WHERE study_uid = ? AND patient NOT NULL ORDER BY patient IS NOT person, patient""",
+            [study_uid],
+        )
+        return rows[0]["patient"] if len({row["person"] for row in rows}) == 1 else None
+
+    def mixed_studies(self, patient: str) -> list[str]:
+        """Her studies whose images name more than one ID."""
+        return [
+            row["study_uid"]
+            for each in self.identities(patient)
+            for row in self._db.rows(
+                """SELECT DISTINCT study_uid FROM images AS own WHERE patient = ? AND EXISTS (
+                       SELECT 1 FROM images WHERE study_uid = own.study_uid
+                       AND patient != own.patient)""",
+                [each],
+            )
+        ]
+
+    def merge(self, retired: str, survivor: str, source: str) -> bool:
+        """Return whether they were two persons until now."""
+        with self._db.transaction():
+            joining, staying = self.identities(retired), self.identities(survivor)
+            if retired in staying:
+                return False
+            if len(joining) + len(staying) > MAX_IDENTITIES:
+                raise InputError(
+                    f"The merge would give one patient more than {MAX_IDENTITIES} IDs.",
+                    "Check whether the surviving ID is a placeholder.",
+                )
+            row = {"retired": retired, "survivor": survivor, "source": source}
+            self._db.insert("merges", row | {"merged_at": timestamp()})
+            self._share_split(self._relink(survivor))
+            return True
+
+    def unmerge(self, one: str, other: str) -> bool:
+        """Undo the merge of these two, and return whether there was one. The splits stay."""
+        with self._db.transaction():
+            undone = self._db.execute(
+                "DELETE FROM merges WHERE (retired, survivor) IN (VALUES (?, ?), (?, ?))",
+                [one, other, other, one],
+            )
+            for patient in (one, other) if undone else ():
+                self._relink(patient)
+            return bool(undone)
+
+    def _relink(self, patient: str) -> list[str]:
+        """Name all who are linked to her after the ID that survives."""
+        rows = self._db.rows(
+            """WITH RECURSIVE linked (id) AS (
+                   SELECT ? UNION SELECT survivor FROM merges JOIN linked ON retired = id
+                   UNION SELECT retired FROM merges JOIN linked ON survivor = id)
+               SELECT id FROM linked
+               ORDER BY EXISTS (SELECT 1 FROM merges WHERE retired = id), id""",
+            [patient],
+        )
+        linked = [row["id"] for row in rows]
+        for each in linked:
+            self._db.execute("INSERT OR REPLACE INTO aliases VALUES (?, ?)", [each, linked[0]])
+        return linked
+
+    def _share_split(self, identities: Sequence[str], others: Sequence[str] = ()) -> None:
+        if splits := [*self._splits(identities), *others]:
+            split = next(each for each in Split if each in splits)
+            for each in identities:
+                self._db.execute("UPDATE patients SET split = ? WHERE pseudonym = ?", [split, each])
+
+    def _splits(self, identities: Sequence[str]) -> list[str]:
+        sql = "SELECT split FROM patients WHERE pseudonym = ?"
+        return list(filter(None, (self._db.value(sql, [each]) for each in identities)))
+
+    def _issuer_of(self, patient: Patient, seen: Sequence[str]) -> str | None:
+        """The issuer under which this ID has images."""
+        issuers = [
+            each
+            for each in dict.fromkeys((patient.issuer, "", *(() if patient.issuer else seen)))
+            if self.is_known(self._pseudonym(each, patient.id))
+        ]
+        if len(issuers) > 1 and issuers[0] != patient.issuer:
+            raise InputError(
+                "Patients of several issuers have this ID.", "Name the issuer, as in ID^^^ISSUER."
+            )
+        return issuers[0] if issuers else None
+
+    def _pseudonym(self, issuer: str, patient_id: str) -> str:
+        return pseudonym(self._keys.pseudonym, patient_identity(issuer, patient_id))
