@@ -8,11 +8,13 @@ import typer
 
 from agent.cli.main import app
 from agent.home.settings import SiteSettings
+from birads.joining import Conflict
 from birads.reasons import Reason
 from birads.result import ImageResult, Result
 from dicom_bridge.conformance import with_tables
 from federation.job import Job
 from federation.protocol import Output, Refusal
+from ris_bridge.report.verdict import Abstention
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
@@ -49,11 +51,13 @@ def test_every_command_is_documented():
 def test_every_key_is_documented_with_its_default(page, values):
     for key, value in _defaults(values.model_dump(mode="json")):
         shown = f"`{str(value).lower() if isinstance(value, bool) else value}` "
-        assert f"| `{key}` | {'' if value is None else shown}|" in _page(page)
+        assert f"| `{key}` | {'' if value in (None, '') else shown}|" in _page(page)
 
 
 def test_every_code_and_field_is_documented():
     assert all(f"| `{reason}` | {reason.sentence} |" in _page("results.md") for reason in Reason)
+    explained = (f"| `{code}` | {code.sentence} |" for code in (*Abstention, *Conflict))
+    assert all(line in _page("labels.md") for line in explained)
     fields = [*Result.model_fields, *ImageResult.model_fields]
     assert all(f"`{field}`" in _page("results.md") for field in fields)
     assert all(f"`{code}`" in _page("privacy.md") for code in [*Output, *Refusal])

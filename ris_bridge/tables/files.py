@@ -105,7 +105,7 @@ def _convert(path: Path, *sheet: str, out: IO[str] | int = subprocess.PIPE) -> b
         )
     except subprocess.TimeoutExpired:
         raise too_large from None
-    if done.returncode < 0:
+    if done.returncode < 0 or done.returncode == workbook.TOO_LARGE:
         raise too_large
     if done.returncode:
         raise InputError(

@@ -1,7 +1,7 @@
 """A workbook's sheet as CSV. It runs as a process of its own, within a limit of memory.
 
 calamine is ten times as fast as a streaming reader, but holds the sheet's whole rectangle: one
-stray cell in a far corner would take all of the host's memory.
+stray cell far from the table takes gigabytes.
 """
 
 import csv
@@ -11,7 +11,7 @@ import resource
 import sys
 
 MAX_MEMORY = 3 << 30
-UNREADABLE = 3
+UNREADABLE, TOO_LARGE = 3, 4
 
 _EXACT_BELOW = 1e15  # a spreadsheet keeps 15 digits
 
@@ -30,8 +30,8 @@ def main(path: str, sheet: str | None = None) -> None:
             print(json.dumps([each.name for each in sheets]))
             return
         cells = book.get_sheet_by_name(sheet)
-    except CalamineError:
-        sys.exit(UNREADABLE)
+    except CalamineError as error:
+        sys.exit(TOO_LARGE if "limit exceeded" in str(error) else UNREADABLE)
     with os.fdopen(sys.stdout.fileno(), "w", encoding="utf-8", newline="") as out:
         rows = cells.iter_rows() if cells.height else ()
         csv.writer(out).writerows([_text(cell) for cell in row] for row in rows)

@@ -46,10 +46,14 @@ class Patients:
     def is_known(self, patient: str) -> bool:
         return bool(self._db.value("SELECT 1 FROM patients WHERE pseudonym = ?", [patient]))
 
+    def issuers(self) -> list[str]:
+        """Those of the images' patient IDs. An empty one stands for images that name none."""
+        return [row["name"] for row in self._db.rows("SELECT name FROM issuers")]
+
     def resolve(self, *given: Patient) -> list[str]:
         """The pseudonyms of IDs from the RIS or a person, which may name an issuer where the
         images have none, or the reverse. An ID without images takes the issuer of one with."""
-        seen = [row["name"] for row in self._db.rows("SELECT name FROM issuers")]
+        seen = self.issuers()
         found = [self._issuer_of(each, seen) for each in given]
         common = next((each for each in found if each is not None), None)
         pseudonyms = []

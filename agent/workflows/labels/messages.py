@@ -23,7 +23,12 @@ log = logging.getLogger(__name__)
 
 _ALGORITHMS = (APPLICATION, "*volpara*", "*quantra*", "*densitas*", "*powerlook*")
 # A later report that says only this leaves the earlier one's density as it is.
-_SILENT = (Abstention.NOT_STATED, Abstention.ALGORITHM, Abstention.OTHER_MODALITY)
+_SILENT = (
+    Abstention.NOT_STATED,
+    Abstention.BOILERPLATE,
+    Abstention.ALGORITHM,
+    Abstention.OTHER_MODALITY,
+)
 
 
 def answer_message(site: Site, block: bytes) -> bytes:
@@ -52,7 +57,11 @@ def answer_message(site: Site, block: bytes) -> bytes:
 def _take_merges(site: Site, message: Message) -> None:
     with site.db.transaction():
         for pair in list(read_merges(message)):
-            merge_patients(site, *site.patients.resolve(*_as_in_pacs(site, pair)), source="hl7")
+            readings = [_as_in_pacs(site, pair)]
+            if not site.patients.issuers():  # nothing tells yet whether the images name one
+                readings.append([Patient(id=each.id) for each in pair])
+            for patients in readings:
+                merge_patients(site, *site.patients.resolve(*patients), source="hl7")
         site.message_counts.add("merge")
 
 
