@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from pydantic import ValidationError
 
+_PLAINER = {"extra_forbidden": "unknown key", "tuple_type": 'give a list, as in ["one", "two"]'}
+
 
 class DensaError(Exception):
     """Something failed, and ``remedy`` says what to do about it."""
@@ -38,7 +40,7 @@ def explain(error: "ValidationError") -> str:
     """Name the fields that failed validation, without repeating their values."""
     faults = []
     for fault in error.errors(include_input=False)[:5]:
-        text = "unknown key" if fault["type"] == "extra_forbidden" else fault["msg"]
+        text = _PLAINER.get(fault["type"], fault["msg"])
         text = text.removeprefix("Value error, ").rstrip(".")
         place = ".".join(str(part)[:60] for part in fault["loc"])
         faults.append(f"{place}: {text}" if place else text)

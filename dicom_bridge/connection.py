@@ -2,7 +2,7 @@
 
 import ssl
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -95,8 +95,12 @@ def _failure(route: Route, association: Association, connected: bool) -> PeerErr
             f"{route.to} did not accept {' or '.join(sorted(wanted)[:3])}.",
             f"Allow that there for {route.ae_title}.",
         )
+    reason = ""
+    if association.is_rejected and (answer := association.acceptor.primitive):
+        with suppress(KeyError):
+            reason = f" ({answer.reason_str})"
     return PeerError(
-        f"{route.to} did not accept an association.",
+        f"{route.to} did not accept an association{reason}.",
         f"Check its AE title, whether it expects TLS, and that it knows {route.ae_title} "
         "at this host.",
     )

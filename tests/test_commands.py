@@ -46,6 +46,7 @@ def test_init_writes_settings_and_never_overwrites_a_home(tmp_path):
         (["config", "set", "dicom.prot", "1", "--home", "{home}"], 1, "dicom.prot: unknown key"),
         (["config", "set", "http.host", "0.0.0.0", "--home", "{home}"], 1, "tls_certificate"),
         (["config", "set", "dicom.host", "0.0.0.0", "--home", "{home}"], 1, "dicom.pacs"),
+        (["config", "set", "dicom.pacs", "A@host", "--home", "{home}"], 1, "give a list"),
         (["enroll", "densa1.cut", "--home", "{home}"], 1, "whole invitation"),
         (["model", "validate", "--home", "{home}"], 1, "no model yet"),
         (["model", "rollback", "--home", "{home}"], 1, "No model is serving"),
@@ -143,3 +144,20 @@ def test_weights_come_from_a_file_when_they_cannot_be_downloaded(tmp_path):
     safetensors.torch.save_file(timm.create_model("resnet18").state_dict(), file)
     coordinator.densa("weights", "--file", file, env=cut_off)
     assert (coordinator.home / "pretrained/resnet18.safetensors").read_bytes() == file.read_bytes()
+
+
+def test_help_is_plain_text():
+    assert "[required]" in (text := densa("trace", "--help").stdout)
+    assert "\\" not in text
+
+
+def test_a_changed_setting_is_audited(site):
+    done = densa("config", "set", "policy.min_cohort", "2", "--home", site.home)
+    assert "so few patients" in done.stderr
+    (entry,) = site.audit.entries("setting_changed")
+    assert entry["details"] == {"name": "policy.min_cohort", "value": "2"}
+
+
+def test_a_forced_model_is_marked(desk):
+    home = ("--home", desk.site.home)
+    assert "It serves although" in densa("status", *home).stdout

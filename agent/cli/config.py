@@ -6,12 +6,17 @@ from typing import Annotated, Any
 
 import typer
 
-from agent.cli.options import Home, Json
-from agent.terminal import print_json, print_table, say
+from agent.cli.options import Home, Json, open_site
+from agent.terminal import print_json, print_table, say, warn
 
 app = typer.Typer(no_args_is_help=True)
 
-_LIVE = ("policy.", "validation.", "screening.", "results.", "backfill.", "dicom.old_after_days")
+_LIVE = (
+    *("policy.", "validation.", "screening.", "results.", "backfill.", "labels."),
+    *("dicom.old_after_days", "hl7.encoding", "hl7.accession_field", "hl7.issuer"),
+    *("hl7.density_codes", "hl7.algorithms"),
+)
+_SMALL_COHORT = 10
 
 
 @app.command()
@@ -41,7 +46,11 @@ def set_(
     """Change one setting, if the result is valid."""
     from agent.home.site import settings_of
 
-    settings_of(home).change({name: _typed(value)})
+    settings = settings_of(home)
+    settings.change({name: _typed(value)})
+    open_site(home).audit.record("setting_changed", name=name, value=value[:256])
+    if name == "policy.min_cohort" and settings.load().policy.min_cohort < _SMALL_COHORT:
+        warn("What is computed from so few patients can reveal much about each of them.")
     is_live = name.startswith(_LIVE)
     say(f"Set {name}. It holds from {'now on' if is_live else 'the next start of the daemon'}.")
 

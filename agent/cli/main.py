@@ -5,6 +5,7 @@ import sys
 from typing import Annotated, NoReturn
 
 import typer
+import typer.core
 
 from agent import logs, processes
 from agent.cli import (
@@ -22,6 +23,9 @@ from agent.cli import (
     token,
 )
 from birads.errors import DensaError
+
+# With rich installed, this release escapes the brackets of plain help too.
+typer.core.HAS_RICH = False
 
 app = typer.Typer(
     name="densa",

@@ -14,7 +14,8 @@ app = typer.Typer(no_args_is_help=True)
 @app.command("list")
 def list_(home: Home, as_json: Json = False) -> None:
     """List the models, oldest first."""
-    entries = open_site(home).models.entries()
+    site = open_site(home)
+    entries = site.models.entries()
     if as_json:
         print_json(entries)
         return
@@ -25,6 +26,8 @@ def list_(home: Home, as_json: Json = False) -> None:
     for entry in entries:
         found = entry.validation.agreement if entry.validation else None
         result = f"{kappa(found.kappa)} on {found.patients} patients" if found else None
+        if entry.validation and entry.validation.objection(site.settings.validation):
+            result = f"{result}: does not pass"
         data = "phantoms" if entry.phantoms else "mammograms"
         rows.append(
             (entry.id, entry.state, entry.architecture, data, entry.arrived_at[:16], result)

@@ -94,5 +94,13 @@ def enroll(
     """Join a federation. The site's key is made here and never leaves."""
     from agent.workflows.enrol import enrol
 
-    membership = enrol(open_site(home), invitation)
+    site = open_site(home)
+    earlier, membership = site.membership(), enrol(site, invitation)
     say(f"Enrolled as {membership.site} with the coordinator at {membership.address}.")
+    if membership.site.casefold() != site.settings.site.casefold():
+        warn(
+            f"This site is named {site.settings.site}. If the invitation was another site's, "
+            f"have the coordinator revoke {membership.site} and invite both anew."
+        )
+    if earlier and (earlier.site, earlier.address) != (membership.site, membership.address):
+        warn(f"That ends the enrolment as {earlier.site} at {earlier.address}. Have it revoked.")

@@ -69,6 +69,7 @@ def _pacs_rows(now: "Status") -> Iterator[tuple[str, str]]:
         days = f"full in {disk.days_until_full:,} days at {size(disk.bytes_per_day)} a day"
         yield "Disk", f"{size(disk.free_bytes)} free, {days}"
     counts = f"{results.sent} objects sent, {results.waiting} waiting, {results.held} held"
+    counts += " (old studies and others: `densa trace` says why)" if results.held else ""
     to = " and ".join(filter(None, (results.pacs, results.ris)))
     yield "Results", f"to {to}: {counts}" if to else "not sent. See results.pacs."
     if results.failure:
@@ -82,15 +83,20 @@ def _learning_rows(now: "Status") -> Iterator[tuple[str, str]]:
     yield "Studies", f"{studies.total}, {studies.labelled} labelled, {studies.pending} pending"
     yield "Patients", ", ".join(f"{count} {split}" for split, count in now.patients.items())
     yield "Model", now.model or "none, so studies are not assessed. See `densa model list`."
+    if now.model_objection:
+        yield "", f"It serves although {now.model_objection}."
     if joined := now.federation:
         yield "Federation", f"{joined.site} at {joined.coordinator}: {joined.connection}"
     else:
         yield "Federation", "not enrolled. Join with `densa enroll INVITATION`."
-    yield "Sent", size(sum(each.bytes for each in now.sent.values()))
+    yield "To coordinator", size(sum(each.bytes for each in now.sent.values()))
     for kind, each in now.sent.items():
         yield "", f"{kind}: {each.messages} x, {size(each.bytes)}"
     if now.failing_jobs:
-        yield "Failing", f"{now.failing_jobs} jobs are being retried. See the log."
+        yield (
+            "Failing",
+            f"{now.failing_jobs} deliveries or other tasks are being retried. See the log.",
+        )
 
 
 def _print_trace(study: "Trace", sends: bool) -> None:

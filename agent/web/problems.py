@@ -74,7 +74,9 @@ def install(app: FastAPI) -> None:
             f"{'.'.join(str(part)[:40] for part in fault['loc'])}: {fault['msg']}"
             for fault in error.errors()[:5]
         )
-        return known(request, InputError(f"The request is invalid ({faults}).", _SEE_SCHEMA))
+        is_unparsed = isinstance(error.body, bytes)
+        remedy = "Send JSON, with Content-Type: application/json." if is_unparsed else _SEE_SCHEMA
+        return known(request, InputError(f"The request is invalid ({faults}).", remedy))
 
     @app.exception_handler(HTTPException)
     def unrouted(request: Request, error: HTTPException) -> Response:

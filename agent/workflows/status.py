@@ -86,6 +86,7 @@ class Status:
     studies: StudyCounts
     patients: dict[Split, int]
     model: str | None
+    model_objection: str | None
     failing_jobs: int
     federation: Federation | None
     sent: dict[str, Sent]
@@ -121,10 +122,20 @@ def status_of(site: Site) -> Status:
         studies=StudyCounts(site.studies.count(), labelled, site.queue.count(ASSESS)),
         patients=patients,
         model=site.models.serving_id(),
+        model_objection=_objection(site),
         failing_jobs=site.queue.count_failing(),
         federation=federation,
         sent={kind: Sent(*totals) for kind, totals in site.audit.totals(SENT).items()},
     )
+
+
+def _objection(site: Site) -> str | None:
+    """Why the model that serves does not pass, if it was promoted by force."""
+    serving = site.models.serving_id()
+    if serving is None:
+        return None
+    report = site.models.get(serving).validation
+    return report.objection(site.settings.validation) if report else "it was not validated"
 
 
 def _disk(site: Site) -> Disk:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
+from birads.dates import parse_date
 from birads.density import Density
 from birads.result import Result
 from dicom_bridge.results.document import Document, Source
@@ -33,7 +34,8 @@ _MAX_CAUSES = 5
 def draw_summary(document: Document) -> NDArray[np.uint8]:
     page, result = _Page(), document.result
     page.text(_MARGIN, 50, "Breast density, BI-RADS 5th edition", 36, _TEXT)
-    page.text(WIDTH - _MARGIN, 58, f"{document.made_at:%Y-%m-%d %H:%M}", 28, _DIM, "ra")
+    for top, line in zip((38, 72), _captions(document), strict=True):
+        page.text(WIDTH - _MARGIN, top, line, 24, _DIM, "ra")
     if note := document.replacement_note:
         page.draw.rectangle((0, 112, WIDTH, 178), fill=_TEXT)
         page.text(_MARGIN, 145, f"REVISED. {note}", 36, 0, "lm")
@@ -48,6 +50,13 @@ def draw_summary(document: Document) -> NDArray[np.uint8]:
     model = f"Densa model {result.model.id}. " if result.model else ""
     page.paragraph(1284, f"{model}{result.notice}", 24, _TEXT)
     return np.asarray(page.image)
+
+
+def _captions(document: Document) -> tuple[str, str]:
+    """The patient is left to the viewer's overlay, which has the fonts for every name."""
+    day = parse_date(document.identity.attributes.get("StudyDate"))
+    study = ", ".join(filter(None, ((document.result.accession_number or "")[:20], str(day or ""))))
+    return study and f"Study {study}", f"Assessed {document.made_at:%Y-%m-%d %H:%M}"
 
 
 class _Page:
@@ -80,9 +89,11 @@ def _category(page: _Page, result: Result, density: Density) -> None:
     page.text(_MARGIN + 100, 315, density.upper(), 260, _BRIGHT, "mm")
     page.text(300, 222, _NAMES[density], 68, _BRIGHT)
     remarks = ["Dense" if density.dense else "Not dense"]
-    remarks += ["BORDERLINE"] if result.borderline else []
+    if result.borderline and (shares := result.probabilities):
+        neighbours = (each for each in shares if abs(each.grade - density.grade) == 1)
+        remarks.append(f"BORDERLINE to {max(neighbours, key=shares.__getitem__).upper()}")
     remarks += [f"{next(iter(result.breasts))} breast only"] if len(result.breasts) == 1 else []
-    page.text(300, 322, ", ".join(remarks), 44, _TEXT)
+    page.text(300, 322, ", ".join(remarks), 44 if len(remarks) < 3 else 38, _TEXT)
     for each, share in (result.probabilities or {}).items():
         left, is_chosen = _MARGIN + each.grade * _INNER // 4, each is density
         box = (left, 450, left + _INNER // 4, 520)
