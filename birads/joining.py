@@ -1,10 +1,10 @@
 """Which of the labels that name a study are about it, and what the study's label then is."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from birads.codes import Explained
-from birads.label import Label, Source, counting
+from birads.label import Label, counting
 
 
 class Conflict(Explained):
@@ -36,7 +36,7 @@ class Subject:
     """A study, as far as joining goes. ``person`` is None if its images name several.
 
     ``shares_accession``: another person has its accession number. ``has_lookalike``: another
-    accession number has its key.
+    accession number has its key. ``ids_are_comparable``: reports here name patients as images do.
     """
 
     uid: str
@@ -44,6 +44,7 @@ class Subject:
     person: str | None
     shares_accession: bool
     has_lookalike: bool
+    ids_are_comparable: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,41 +62,44 @@ class Candidate:
 
 @dataclass(frozen=True, slots=True)
 class Joined:
-    """``chosen`` is ``independent`` if anyone gave its category before seeing Densa's."""
+    """``independent`` is the label that counted before Densa's result was seen, unless its own
+    source has changed it since. Dropping a study because a reader then sided with the model would
+    drop the model's errors."""
 
     history: Sequence[Candidate]
     chosen: Candidate | None = None
-    independent: bool = False
+    independent: Label | None = None
     race: str | None = None
     conflict: Conflict | None = None
 
 
 def join(study: Subject, candidates: Sequence[Candidate]) -> Joined:
     """``candidates`` come in the order of their arrival."""
-    named = {each.person for each in candidates} - {None}
+    named = {each.person: each.has_images for each in candidates if each.person}
     conflict, accepted = None, []
     for candidate in candidates:
         if objection := _objection(study, candidate, named):
             conflict = objection
         else:
             accepted.append(candidate)
-    present = list(counting([each.label for each in accepted]).values())
+    sources = counting([each.label for each in accepted])
+    present = list(sources.values())
     if not present:
         return Joined(candidates, conflict=conflict)
-    agreeing = [each for each in accepted if each.label.density == present[0].density]
+    unseen = counting([each.label for each in accepted if not each.influenced]).values()
+    first = next(iter(unseen), None)
+    stands = first and first.source in sources and sources[first.source].density == first.density
     return Joined(
         candidates,
-        chosen=next(each for each in agreeing if each.label is present[0]),
-        independent=not all(each.influenced for each in agreeing),
+        chosen=next(each for each in accepted if each.label is present[0]),
+        independent=first if stands else None,
         race=next((each.label.race for each in reversed(accepted) if each.label.race), None),
         conflict=Conflict.SOURCES_DIFFER if len({each.density for each in present}) > 1 else None,
     )
 
 
-def _objection(
-    study: Subject, candidate: Candidate, named: Collection[str | None]
-) -> Conflict | None:
-    """The RIS may write IDs in another form than PACS, so an unknown ID alone is no objection."""
+def _objection(study: Subject, candidate: Candidate, named: Mapping[str, bool]) -> Conflict | None:
+    """``named`` has the persons in the study's reports, and whether each has images."""
     label = candidate.label
     if study.person is None:
         return Conflict.SEVERAL_PATIENTS
@@ -105,9 +109,8 @@ def _objection(
         return Conflict.AMBIGUOUS_ACCESSION
     if study.shares_accession:
         return Conflict.SHARED_ACCESSION
-    if label.source is Source.HL7 and candidate.person not in (None, study.person):
-        if candidate.has_images:
-            return Conflict.OTHER_PATIENT
-        if len(named) > 1:
-            return Conflict.SHARED_ACCESSION
-    return None
+    if not named or study.person in named:
+        return None if candidate.person in (None, study.person) else Conflict.OTHER_PATIENT
+    if len(named) > 1:
+        return Conflict.SHARED_ACCESSION
+    return Conflict.OTHER_PATIENT if study.ids_are_comparable or any(named.values()) else None

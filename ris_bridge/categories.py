@@ -26,7 +26,7 @@ _PREFIX = re.compile(
 )
 _CODED = re.compile(r"(?:bi-?rads\W*(?=[a-d]))?\(?([a-d1-4]|iv|i{1,3})\)?(?:[ :.=/(-]+(.+?)\)?)?")
 _WHOLE_NUMBER = re.compile(r"(?<=^\d)[.,]0*$")
-_ASSESSMENT_ONLY = re.compile(r"(acr ?)?([056]|4[abc]|vi?)( .*)?|bi-?rads ?\d[abc]?")
+_ASSESSMENT_ONLY = re.compile(r"([056]|4[abc]|vi?)(\W.*)?|bi-?rads ?\d[abc]?")
 _SILENT = (Abstention.NOT_STATED, Abstention.NO_CATEGORY)
 
 
@@ -48,12 +48,12 @@ def parse_category(cell: str, language: Language | None = None) -> Verdict:
 
 def is_numeral(cell: str) -> bool:
     """Whether a value could as well be an assessment."""
-    return bool(re.fullmatch(r"(acr\W*|category )?([1-4]|iv|i{1,3})", _plain(cell)))
+    return bool(re.fullmatch(r"[1-4]|iv|i{1,3}", _bare(cell)))
 
 
 def is_assessment(cell: str) -> bool:
     """Whether a value can only be a BI-RADS assessment (0 to 6), which is not a density."""
-    return bool(_ASSESSMENT_ONLY.fullmatch(_plain(cell)))
+    return bool(_ASSESSMENT_ONLY.fullmatch(_bare(cell)))
 
 
 def _phrase(text: str, language: Language | None) -> Verdict:
@@ -72,6 +72,10 @@ def _phrase(text: str, language: Language | None) -> Verdict:
     if len({each.density for each in telling}) == 1:
         return telling[0]
     return next((each for each in telling if each.reason), Verdict(reason=Abstention.CONTRADICTION))
+
+
+def _bare(cell: str) -> str:
+    return _PREFIX.sub("", _plain(cell)).strip("()")
 
 
 def _plain(cell: str) -> str:

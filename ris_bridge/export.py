@@ -13,7 +13,7 @@ from ris_bridge import accessions
 from ris_bridge.categories import is_assessment, is_numeral, parse_category
 from ris_bridge.headings import HEADINGS, OPTIONS, may_be_assessment
 from ris_bridge.race import parse_race
-from ris_bridge.report.parse import parse_report
+from ris_bridge.report.parse import MAX_CHARACTERS, parse_report
 from ris_bridge.report.verdict import Abstention, Verdict
 from ris_bridge.tables.delimited import AmbiguousColumnError, NoHeaderError, Table
 from ris_bridge.tables.files import DEFAULT_ENCODING, open_table
@@ -22,7 +22,11 @@ MAX_ROWS = 2_000_000
 
 _UID = re.compile(r"[0-9]+(\.[0-9]+){2,}")
 _SHIFTED = "The row has more cells than the header, so its columns may have shifted."
-_CONFLICT = "Another row gives this study another density."
+CONFLICT = "Another row gives this study another density."
+_MAX_STUDIES_OF_AN_ORDER = 10
+
+_Row = tuple[int, str | None, Label | str]
+"""A row's number, its accession number, and its label or why it has none."""
 
 
 @dataclass(frozen=True)
@@ -87,8 +91,7 @@ def read_export(
 
 def _read_rows(
     table: Table, value: str, layout: Layout, on_row: Callable[[int], None]
-) -> Iterator[tuple[int, Label | str]]:
-    """Each row's label, or why it has none."""
+) -> Iterator[_Row]:
     heading, race = table.headings[value], "race" if "race" in table.headings else "ethnicity"
     read = _report_reader(layout) if value == "report" else _CategoryReader(heading, layout)
     race_of = lru_cache(1024)(parse_race)
@@ -98,13 +101,16 @@ def _read_rows(
             raise LimitError(f"The file has more than {MAX_ROWS:,} rows.", "Import it in parts.")
         on_row(count)
         if cells is None:
-            yield row, _SHIFTED
+            yield row, None, _SHIFTED
+            continue
+        if len(cells[2]) > MAX_CHARACTERS:
+            yield row, None, f"The text is longer than {MAX_CHARACTERS:,} characters."
             continue
         accession, uid, verdict = accessions.unwrap(cells[0]), cells[1], read(row, cells[2])
         is_uid = len(uid) <= 64 and _UID.fullmatch(uid)
         fault = accessions.accession_fault(accession)
         if fault and not is_uid:
-            yield row, "The study UID is not one." if uid and not accession else fault
+            yield row, None, "The study UID is not one." if uid and not accession else fault
         elif verdict.density:
             label = Label(
                 verdict.density,
@@ -115,9 +121,9 @@ def _read_rows(
                 race=race_of(cells[3]),
                 loose=not (fault or (accession.isdecimal() and accession.startswith("0"))),
             )
-            yield row, label
+            yield row, accession, label
         else:
-            yield row, _explain(verdict, value, cells[2])
+            yield row, accession, _explain(verdict, value, cells[2])
 
 
 def _explain(verdict: Verdict, value: str, cell: str) -> str:
@@ -164,15 +170,17 @@ class _CategoryReader:
         return parse_category(cell, self._language)
 
 
-def _settle(rows: Iterator[tuple[int, Label | str]]) -> Export:
+def _settle(rows: Iterator[_Row]) -> Export:
     """Keep one label for each study, and none for a study whose rows differ."""
     labels: dict[int, Label] = {}
     rejected: list[Rejection] = []
     first_rows: dict[str | None, int] = {}
     repeats: dict[int, list[int]] = {}
     conflicting: set[int] = set()
-    for row, label in rows:
+    named: dict[int, str | None] = {}
+    for row, accession, label in rows:
         if isinstance(label, str):
+            named[row] = accession
             rejected.append(Rejection(row, label))
         elif (first := first_rows.setdefault(label.study_uid or label.accession, row)) == row:
             labels[row] = label
@@ -181,26 +189,30 @@ def _settle(rows: Iterator[tuple[int, Label | str]]) -> Export:
             if labels[first].density != label.density:
                 conflicting.add(first)
     first_rows.clear()
+    named.update((row, each.accession) for row, each in labels.items())
     for first in conflicting:
         del labels[first]
-    for namesakes in accessions.namesakes({row: each.accession for row, each in labels.items()}):
+    for namesakes in accessions.namesakes(named):
+        if len({named[row] for row in namesakes}) > 1:  # so the file has kept its zeros
+            labels.update((r, replace(labels[r], loose=False)) for r in namesakes if r in labels)
+        namesakes = [row for row in namesakes if row in labels]
         conflicting.update(_tell_apart(labels, namesakes))
     for first in conflicting:
         labels.pop(first, None)
-        rejected += [Rejection(row, _CONFLICT) for row in (first, *repeats.get(first, ()))]
+        rejected += [Rejection(row, CONFLICT) for row in (first, *repeats.get(first, ()))]
     return Export(labels, sorted(rejected, key=lambda rejection: rejection.row))
 
 
 def _tell_apart(labels: dict[int, Label], rows: list[int]) -> Iterator[int]:
-    """Of rows whose accession numbers are alike, only an exact number or a UID can name a study.
-    Yield those that neither does."""
+    """Where rows with one accession number differ, or are so many that it is a placeholder, only
+    a UID can name a study. Yield the rows that differ and have none."""
     densities: dict[str | None, set[Density | None]] = {}
     for row in rows:
         densities.setdefault(labels[row].accession, set()).add(labels[row].density)
     for row in rows:
-        label = labels[row] = replace(labels[row], loose=False)
-        if len(densities[label.accession]) > 1:
-            if label.study_uid:
-                labels[row] = replace(label, accession=None)
-            else:
-                yield row
+        label = labels[row]
+        differ = len(densities[label.accession]) > 1
+        if label.study_uid and (differ or len(rows) > _MAX_STUDIES_OF_AN_ORDER):
+            labels[row] = replace(label, accession=None, loose=False)
+        elif differ:
+            yield row

@@ -42,6 +42,12 @@ def _read(message, language="en", encoding="utf-8"):
         ([CODED + "129718006^Heterogeneously dense breast composition^SCT"], "c"),
         ([CODED + "LA999^Extremely dense^L"], "d"),
         ([CODED + "4^Not recorded^L"], "no_category"),
+        ([CODED + "A^Not assessed^L"], "no_category"),
+        (
+            ["OBX|1|NM|N^Density notification sent||1", "OBX|2|NM|F^Finding density||2"],
+            "not_stated",
+        ),
+        ([f"OBX|1|TX|X^Mammogram with computer-aided detection||{C}|||||||||||1^Ai^Ling"], "c"),
         ([CODED + "2^Extremely dense^L"], "contradiction"),
         (["OBX|1|ST|BREAST_DENSITY||B"], "b"),
         (["OBX|1|NM|72018-2^BI-RADS assessment^LN||2"], "not_stated"),
@@ -103,6 +109,12 @@ def test_other_separators_and_line_ends():
         ([oru(f"OBX|1|TX|REP||{C}||||||P", status="")], None),
         ([oru(C, sender="Volpara Server")], None),
         ([oru(C, sender="DENSA")], None),
+        ([oru(C).replace("|P|2.5.1", "|T|2.5.1")], None),
+        ([oru(status="X", changed="20260103"), oru(C, changed="20260102")], None),
+        (
+            [oru(CODED + "c"), oru(CODED + "c||||||W", "OBX|2|TX|R||See above||||||F", status="C")],
+            None,
+        ),
     ],
 )
 def test_which_report_counts(site, messages, expected):
@@ -114,8 +126,17 @@ def test_a_withdrawn_report_takes_the_earlier_export_with_it(site):
     label(site, {"ACC1": "b"})
     tell(site, oru("Density b or c.", status="C"))
     assert densities(site) == {}
-    assert label(site, {"ACC1": "b"}) == 1
-    assert densities(site) == {"ACC1": "b"}
+    assert (label(site, {"ACC1": "b"}), densities(site)) == (0, {})
+    assert (label(site, {"ACC1": "c"}), densities(site)) == (1, {"ACC1": "c"})
+
+
+def test_an_unknown_id_counts_against_a_report_once_the_ids_have_proved_comparable(site):
+    tell(site, oru(C, patient="RIS-7"))
+    assert densities(site) == {"ACC1": "c"}
+    for number in range(20):
+        enter(site, f"A{number}", f"Q{number}")
+        tell(site, oru(B, accession=f"A{number}", patient=f"Q{number}"))
+    assert set(densities(site).values()) == {"b"}
 
 
 def test_a_resend_adds_nothing(site):
@@ -139,6 +160,7 @@ def test_the_accession_field_is_a_setting(site):
 
 def test_a_report_about_another_patient_joins_nothing(site):
     enter(site, "ACC2", "P2")
+    label(site, {"ACC1": "a"})
     tell(site, oru(C, patient="P2^^^HOSP^MR"))
     assert densities(site) == {}
     tell(site, oru(B, patient="123-45^^^SSA^SS~P1^^^HOSP^MR"))

@@ -164,3 +164,31 @@ def test_age_from_the_birth_date(born, age):
     header = Dataset()
     header.PatientBirthDate, header.StudyDate = born, date(2020, 6, 2)
     assert read_age(header) == age
+
+
+def test_a_reader_who_sides_with_the_model_does_not_take_its_error_out_of_the_test(site):
+    uid = enter(site, "ACC1", "P11")
+    tell(site, oru(B))
+    site.studies.mark_shown(uid)
+    site.labels.add(Label(Density.C, Source.READER, study_uid=uid))
+    assert [each.density for each in site.cohorts.select(Split.TEST)] == ["b"]
+    tell(site, oru(C, status="C"))
+    assert (site.cohorts.select(Split.TEST), densities(site)) == ([], {"ACC1": "c"})
+
+
+def test_rows_that_name_one_study_in_two_ways_must_agree(site, load):
+    uid = enter(site, "ACC1", "P1")
+    imported = load("ACC1,,a", f",{uid},d", heading="accession,study uid,density")
+    assert ([each.row for each in imported.rejected], densities(site)) == ([2, 3], {})
+
+
+def test_a_rejected_row_still_shows_that_its_number_is_another_study(site, load):
+    enter(site, "007", "P1")
+    load("007,", "7,d")
+    assert densities(site) == {}
+
+
+def test_the_same_file_again_adds_nothing(site, load):
+    rows = ("7,,a", "007,,b", "X,1.2.3,c", "X,1.2.4,c", *(f"0,1.3.{n},d" for n in range(20)))
+    assert [load(*rows, heading="accession,suid,density").stored for _ in "12"] == [24, 0]
+    assert site.db.value("SELECT count(*) FROM labels WHERE accession = '0'") == 0

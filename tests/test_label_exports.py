@@ -101,6 +101,7 @@ def test_a_cell(cell, language, expected):
         ("ACR", "1 2"),
         ("Wert", "ACR2 ACR0"),
         ("x", "II V"),
+        ("ACR", "Catégorie:2 (1)"),
     ],
 )
 def test_assessments_are_never_taken_for_density(heading, values, tmp_path):

@@ -86,6 +86,17 @@ def test_an_image_that_was_trained_on_does_not_move_to_test_by_a_correction(desk
     desk.take([image])
     label(site, {"ACC1": "c"})
     site.cohorts.record("job", Split.TRAIN, site.cohorts.select(Split.TRAIN))
-    image.PatientID = TEST
-    desk.take([another(image, "again") if new_uid else image])
+    for image.PatientID in (VALIDATION, TEST):
+        desk.take([another(image, image.PatientID) if new_uid else image])
     assert _splits(site) == {"ACC1": "train"}
+
+
+@pytest.mark.parametrize("stated", ["", "^^^RIS"])
+def test_a_merge_finds_images_that_come_later_under_any_issuer(site, stated):
+    old, new = _id_in(Split.TRAIN, "NORTH"), _id_in(Split.TEST, "SOUTH")
+    assert tell(site, a40(old + stated, new + stated)) == "AA"
+    enter(site, "OLD", old, issuer="NORTH")
+    enter(site, "NEW", new, issuer="SOUTH")
+    assert _splits(site) == {"OLD": "train", "NEW": "train"}
+    densa("patients", "unmerge", old, new, "--home", site.home)
+    assert len({study.person for study in site.joins.studies()}) == 2

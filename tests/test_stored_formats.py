@@ -81,3 +81,11 @@ def test_a_coordinator_opens_whole(tmp_path):
     centre = Centre(_restore(FIRST / "coordinator", tmp_path / "home"))
     assert centre.jobs.start_next()[1].rounds == 7
     centre.sites.revoke("south")
+
+
+def test_labels_and_merges_keep_their_meaning(tmp_path):
+    site = Site(_restore(FIRST.with_name("3") / "site", tmp_path / "home"))
+    found = {(e.density, e.age, e.race) for e in site.cohorts.select(Split.TRAIN)}
+    assert found == {("a", 61, "asian"), ("c", None, None)}
+    assert site.cohorts.count() == (2, {"train": 1, "validation": 0, "test": 0})
+    assert [each.accession for each in site.joins.studies() if each.labels.independent] == ["007"]

@@ -8,7 +8,7 @@ from agent.cli.options import Home, open_site
 from agent.terminal import say
 
 if TYPE_CHECKING:
-    from agent.home.site import Site
+    from birads.header import Patient
 
 app = typer.Typer(no_args_is_help=True)
 
@@ -22,11 +22,12 @@ def merge(retired: Retired, survivor: Survivor, home: Home) -> None:
     from agent.workflows.patients import merge_patients
 
     site = open_site(home)
-    old, new = _pseudonyms(site, retired, survivor)
+    given = _patients(retired, survivor)
+    old, new = site.patients.resolve(*given)
     for name, patient in (("first", old), ("second", new)):
         if not site.patients.is_known(patient):
             say(f"The {name} ID has no images here yet. If it is mistyped, run `unmerge`.")
-    is_news = merge_patients(site, old, new, source="command")
+    is_news = merge_patients(site, *given, source="command")
     split = site.patients.split(new)
     say(
         ("Merged." if is_news else "They were one patient already.")
@@ -40,11 +41,11 @@ def unmerge(retired: Retired, survivor: Survivor, home: Home) -> None:
     from agent.workflows.patients import unmerge_patients
 
     site = open_site(home)
-    unmerge_patients(site, *_pseudonyms(site, retired, survivor))
+    unmerge_patients(site, *_patients(retired, survivor))
     say("The merge is undone.")
 
 
-def _pseudonyms(site: "Site", *identifiers: str) -> list[str]:
+def _patients(*identifiers: str) -> "list[Patient]":
     from birads.errors import InputError
     from birads.header import Patient
 
@@ -52,4 +53,4 @@ def _pseudonyms(site: "Site", *identifiers: str) -> list[str]:
     patients = [Patient(id=number.strip(), issuer=issuer.strip()) for number, _, issuer in parts]
     if not all(each.id for each in patients) or patients[0] == patients[1]:
         raise InputError("Those are not two patient IDs.", "Give two, as the images have them.")
-    return site.patients.resolve(*patients)
+    return patients

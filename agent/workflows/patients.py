@@ -3,12 +3,16 @@
 from agent.home.site import Site
 from agent.workflows.kinds import ASSESS
 from birads.errors import NotFoundError
+from birads.header import Patient
 from store.queue import Priority
 
 
-def merge_patients(site: Site, retired: str, survivor: str, *, source: str) -> bool:
-    """Take pseudonyms, and return whether they were two persons until now."""
+def merge_patients(site: Site, *given: Patient, source: str) -> bool:
+    """Take the retired ID and the surviving one, and return whether they were two persons."""
     with site.db.transaction():
+        retired, survivor = site.patients.resolve(*given)
+        for patient, pseudonym in zip(given, (retired, survivor), strict=True):
+            site.patients.expect(patient, pseudonym)
         is_news = site.patients.merge(retired, survivor, source)
         if is_news and site.patients.split(survivor):  # a feed also merges those without images
             site.audit.record("patients_merged", source=source)
@@ -16,9 +20,10 @@ def merge_patients(site: Site, retired: str, survivor: str, *, source: str) -> b
         return is_news
 
 
-def unmerge_patients(site: Site, one: str, other: str) -> None:
+def unmerge_patients(site: Site, *given: Patient) -> None:
     with site.db.transaction():
-        if not site.patients.unmerge(one, other):
+        one, other = site.patients.resolve(*given)
+        if not site.patients.unmerge(*given):
             raise NotFoundError(
                 "These two IDs were not merged with each other.", "Give the IDs of one merge."
             )

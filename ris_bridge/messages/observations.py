@@ -5,18 +5,19 @@ from collections.abc import Collection, Sequence
 
 from birads.label import Language
 from ris_bridge.categories import parse_category
+from ris_bridge.headings import HEADINGS
 from ris_bridge.messages.message import Segment
 from ris_bridge.report.context import PRODUCTS
 from ris_bridge.report.languages import VOCABULARIES
 from ris_bridge.report.parse import parse_report
 from ris_bridge.report.verdict import Abstention, Verdict
-from ris_bridge.report.vocabulary import words
+from ris_bridge.report.vocabulary import Vocabulary, words
+from ris_bridge.tables.delimited import plain
 
 _TEXT_TYPES = ("TX", "FT", "ST", "")
 _CODED_TYPES = ("CE", "CWE", "CNE", "IS", "ID", "NM")
 _WITHDRAWN = ("D", "W", "X")
-_NAMED_DENSITY = re.compile(r"densit|densidad|dichte|compos")
-_NOT_THE_BREAST = re.compile(r"bone|knochen|osse|osea|mass|lesion|nodul|herd|%|percent|volum")
+_DENSITY_NAMES = {plain(each) for each in HEADINGS["density"]}
 _SILENT = (Abstention.NOT_STATED, Abstention.NO_CATEGORY)
 _DOUBTS = (Abstention.CONTRADICTION, Abstention.RANGE, Abstention.UNCERTAIN)
 
@@ -24,34 +25,44 @@ _DOUBTS = (Abstention.CONTRADICTION, Abstention.RANGE, Abstention.UNCERTAIN)
 def read_observations(
     observations: Sequence[Segment], language: Language, codes: Collection[str]
 ) -> Verdict:
-    cues, lines, coded, sides = VOCABULARIES[language], [], [], set()
-    is_by_software = False
-    for each in (each for each in observations if each.get(11).upper() not in _WITHDRAWN):
-        kind, name = each.get(2).upper(), f"{each.get(3)} {each.get(3, 2)}".lower()
-        name = name.replace("_", " ")
-        origin = " ".join(each.text(field) for field in (15, 16, 17, 18)).lower()
-        is_density = each.get(3).upper() in codes or (
-            _NAMED_DENSITY.search(name) and not _NOT_THE_BREAST.search(f"{name} {each.get(6)}")
+    cues = VOCABULARIES[language]
+    side = words(f"{cues.left}|{cues.right}|left|right")
+    lines, coded, sided, left_out = [], [], [], set()
+    for each in observations:
+        kind, status = each.get(2).upper(), each.get(11).upper()
+        names = [each.get(3, part).lower().replace("_", " ") for part in (1, 2)]
+        is_density = each.get(6) != "%" and (
+            each.get(3).upper() in codes
+            or any(plain(side.sub("", name)) in _DENSITY_NAMES for name in names)
         )
         verdict = _coded(each, language) if is_density else None
-        if words(f"{PRODUCTS}|{cues.software}|densa").search(f"{name} {origin}"):
-            is_by_software = True
-        elif verdict and words(f"{cues.past}|prior|previous").search(name):
-            continue
+        if status in _WITHDRAWN:
+            left_out.add(Abstention.CONTRADICTION if is_density else Abstention.NOT_STATED)
+        elif _is_by_software(each, " ".join(names), cues):
+            left_out.add(Abstention.ALGORITHM)
         elif verdict and (verdict.density or kind in _CODED_TYPES or verdict.reason in _DOUBTS):
-            coded.append(verdict)
-            site = f"{name} {each.text(20)}".lower()
-            sides.add(bool(words(f"{cues.left}|{cues.right}|left|right").search(site)))
+            is_unsigned = status in ("P", "R") and any(e.get(11) == "F" for e in observations[:50])
+            if not is_unsigned:
+                coded.append(verdict)
+                sided.append(bool(side.search(f"{' '.join(names)} {each.text(20).lower()}")))
         elif kind in _TEXT_TYPES:
             lines.append(each.text(5))
-    written = _read_lines(lines, language)
-    if is_by_software and written.reason in _SILENT:
-        written = Verdict(reason=Abstention.ALGORITHM)
-    return _combined(coded, sides == {True}, written)
+    verdict = _combined(coded, all(sided), _read_lines(lines, language))
+    if verdict.reason in _SILENT:
+        return Verdict(reason=next(e for e in Abstention if e in {*left_out, verdict.reason}))
+    return verdict
+
+
+def _is_by_software(observation: Segment, name: str, cues: Vocabulary) -> bool:
+    """By its name, producer, method or equipment. Computer-aided detection is only an aid."""
+    origin = " ".join((name, *(observation.text(field).lower() for field in (15, 17, 18))))
+    origin = re.sub(r"computer[- ](aided|assisted)|automated breast ultrasound", "", origin)
+    is_named = words(f"{PRODUCTS}|densa").search(f"{origin} {observation.text(16).lower()}")
+    return bool(is_named or words(cues.software).search(origin))
 
 
 def _coded(observation: Segment, language: Language) -> Verdict | None:
-    """A code and its text must agree. A site's own code says nothing, and then the text counts."""
+    """A code and its text must agree, unless the code is SNOMED's or says nothing by itself."""
     if observation.get(2).upper() in _TEXT_TYPES:
         values = [observation.text(5).strip()]
     elif observation.get(2).upper() in _CODED_TYPES:
@@ -61,9 +72,8 @@ def _coded(observation: Segment, language: Language) -> Verdict | None:
     verdicts = [parse_category(each, language) for each in values if each]
     if not verdicts:
         return None
-    # A numeral beside words that are no category is a site's own code, as in 4^Unknown.
-    if verdicts[-1].density is None:
-        return verdicts[-1] if verdicts[0].edition == 4 or not verdicts[0].density else verdicts[0]
+    if verdicts[-1].density is None:  # a site's own code, as in A^Not assessed
+        return verdicts[0] if verdicts[0].edition is None else verdicts[-1]
     if len({each.density for each in verdicts} - {None}) > 1:
         return Verdict(reason=Abstention.CONTRADICTION)
     return next(each for each in verdicts if each.density)

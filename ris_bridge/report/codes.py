@@ -99,6 +99,10 @@ class CodeFinder:
         lead, after = text.before(start)[-90:], text.after(end)
         if re.search(f"{BOX} ?$", lead[-5:]) or re.match(f" ?{BOX}", after):
             return code in "abcd" and bool(words(self._cues.topic).search(self._nearby(start)))
+        if not lead.strip() and re.match(r"a/1|b/2|c/3|d/4", code + after[:2]):
+            return True
+        if code == "a" and re.match(r" (l[oa]s|partir|nivel)\b", after):
+            return False
         system, kind = grammar.after_system.search(lead), grammar.after_kind.search(lead)
         is_named = system or (kind and not kind[0].startswith(("patron", "pattern")))
         has_side = bool(grammar.side_follows.match(after))
@@ -107,6 +111,7 @@ class CodeFinder:
         stands_alone = (is_described and not is_article) or bool(grammar.terminator.match(after))
         # In French and Spanish, "a droite" and "a derecha" only name a side.
         is_sided = has_side and not re.match(r" (droite|gauche|derecha|izquierda)", after)
+        is_named = is_named and not re.search(r"\b(l'|el |the )acr $", lead[-9:])
         if code in ("a", "i") and not (is_named or stands_alone or is_sided):
             return False
         if self._last_end and text.sentence_of(self._last_end - 1) == text.sentence_of(start):
@@ -141,8 +146,10 @@ class CodeFinder:
         if not _NAMES_DENSITY.search(topic["name"]):
             return bool(kind) and not system and "," not in way
         if system:  # "density BI-RADS 2", but not "normal density, BI-RADS 2"
-            return not re.search(r"[,.(-]", way) and len(way.split()) < 4
-        return bool(kind or stands_alone or not code.isdecimal())
+            is_close = not re.search(r"[,.(-]", way) and len(way.split()) < 4
+            return is_close and self._cues.acr_numerals
+        is_graded = kind or re.search(rf"(?:{self._cues.kind})$", topic["name"])
+        return bool(is_graded or stands_alone or not code.isdecimal())
 
     def _further_codes(self, code: str, end: int) -> tuple[frozenset[Density], int]:
         others = set()
@@ -151,7 +158,9 @@ class CodeFinder:
             is_same_sort = (following in "abcd") == (code in "abcd")
             is_word = following in ("a", "i") and re.match(r" \w", after)
             has_more = further["joint"].strip() in (",", *_AND) and re.match(r" ?[a-z]", after)
-            if is_word or has_more or _MEASURE.match(after):
+            lead = self._text.before(further.end("joint"))
+            is_change = re.search(rf"(?:{self._cues.change}) $", lead)
+            if is_word or has_more or is_change or _MEASURE.match(after):
                 break
             if not (is_same_sort or "/" in further["joint"]):
                 break

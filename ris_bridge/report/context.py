@@ -14,6 +14,8 @@ _QUOTED = re.compile(
     r"\b((outside|prior|previous|old) report|vorbefund|compte[- ]rendu (precedent|anterieur)"
     r"|informe (previo|anterior))\b[^:;]{0,40}:[^:;]*$"
 )
+_CONTRAST = re.compile(r"\b(?:whereas|while|wahrend|alors que|tandis que|mientras)\b")
+_PREPOSITION = re.compile(r"\b(on|at|by|in|im|der|a|en|la|l'|de|por|breast) ?$")
 _ANY_HEADING = re.compile(r"[a-z]{4} ?:")
 
 
@@ -51,7 +53,9 @@ class Context:
         is_attribute = re.search(r"\b(an?|ein\w*) ([\w.,]+ ){0,3}$", before[-50:]) or re.match(
             r"(e[mnrs]), \w+\1 ", self._text.plain[end - 2 : end + 30]
         )
-        for word in (after.replace(",", "") if is_attribute else after).split()[:6]:
+        is_said_of_breast = not is_attribute and words(cues.breast).search(before[-16:])
+        following = (after.replace(",", "") if is_attribute else after).split()
+        for word in () if is_said_of_breast else following[:6]:
             if words(cues.lesion).match(word):
                 return True
             if not re.fullmatch(r"[\w.-]*\w", word) or words(stop).match(word):
@@ -81,6 +85,8 @@ class Context:
         software = f"{self._cues.software}|{PRODUCTS}"
         before, after = before.rpartition(";")[2], re.split(r"[;,]", after[:40])[0]
         by_eye = last(r"visual\w*|visuel\w*|radiolog\w+", before)
+        if words(self._cues.negation).search(before[max(by_eye - 30, 0) : max(by_eye, 0)]):
+            by_eye = -1
         return last(software, before) > by_eye or (
             by_eye < 0 and bool(words(software).search(after))
         )
@@ -99,6 +105,8 @@ class Context:
                 f"{cues.lesion}|{cues.present}|but|and|und|et|y|mais|pero|sino|sondern"
             ).search(rest):
                 return True
+        if words(cues.location).search(" ".join(clause.split()[-2:])):
+            return False  # what is denied lies in the tissue
         after = re.sub(r", [^,;]{1,60},", "", after, count=1)
         denial = words(cues.denial).search(after[:100])
         return bool(denial) and not re.search(
@@ -108,7 +116,8 @@ class Context:
     def _is_past(self, before: str, after: str) -> bool:
         cues = self._cues
         before = re.sub(r"\([^()]*\)", "", before)
-        past, present = last(cues.past, before), last(cues.present, before)
+        before = _CONTRAST.split(before)[-1]
+        past, present = last(cues.past, before), last(f"{cues.present}|{cues.correction}", before)
         if past >= 0 and _QUOTED.search(before):
             return True
         if past > present and not self._is_left_behind(before, past):
@@ -165,7 +174,10 @@ def _modalities(text: Text, cues: Vocabulary) -> list[tuple[int, bool]]:
         is_other = bool(words(cues.other_modality).fullmatch(match[0]))
         if is_other and words(cues.mammography).search(after):
             is_other = bool(words(f"{cues.advice}|{cues.past}").search(after))
-        about = sentence if is_other else before
+        is_late = len(before.split()) > 6 and not _PREPOSITION.search(before)
+        if is_other and is_late and not match[0].startswith("gadolini"):
+            continue  # named in passing
+        about = sentence if is_other else f"{before} {after[:14]}"
         is_negated = words(cues.negation).search(f"{before[-20:]} {after[:14]}")
         is_aside = words(f"{cues.advice}|{cues.boilerplate}|{cues.history_heading}").search(about)
         if not (is_aside or (is_negated and not is_other)):

@@ -12,6 +12,8 @@ from birads.errors import InputError
 HEADER_WITHIN_ROWS = 50
 _SEPARATORS = ",;\t|"
 
+csv.field_size_limit(1 << 20)  # a cell may hold a whole report
+
 Columns = Mapping[str, Sequence[str]]
 """Each column's accepted headings, in which letter case, spaces and punctuation do not count."""
 

@@ -1,5 +1,6 @@
 """The labelled images that a site can learn from or test on, split by split."""
 
+import time
 from collections.abc import Callable, Iterator
 
 from birads.cohort import Cohort, Example
@@ -32,6 +33,8 @@ class Cohorts:
         self._db = db
         self._patients = patients
         self._takes_influenced = takes_influenced
+        self._counts: tuple[int, dict[Split, int]] | None = None
+        self._counts_expire = 0.0
 
     def select(self, split: Split) -> Cohort:
         """The usable, labelled images of one split, in an order that arrival does not affect."""
@@ -39,12 +42,23 @@ class Cohorts:
         return [
             example
             for study in Joins(self._db).studies()
-            if study.split is split and (takes_influenced or study.labels.independent)
-            for example in self._examples(study)
+            if study.split is split
+            for example in self._examples(study, takes_influenced)
         ]
 
     def count(self) -> tuple[int, dict[Split, int]]:
-        """The number of labelled studies, and of the patients that each split can use."""
+        """The number of labelled studies, and of the patients that each split can use.
+
+        Where that takes long it is reused, so that monitoring costs a fiftieth of a core at most.
+        """
+        start = time.monotonic()
+        if self._counts is None or start >= self._counts_expire:
+            self._counts = self._count()
+            seconds = time.monotonic() - start
+            self._counts_expire = start + 50 * seconds if seconds > 0.5 else 0
+        return self._counts
+
+    def _count(self) -> tuple[int, dict[Split, int]]:
         takes_influenced = {split: self._takes_influenced(split) for split in Split}
         persons: dict[Split, set[str | None]] = {split: set() for split in Split}
         labelled = 0
@@ -64,9 +78,10 @@ class Cohorts:
                         "INSERT OR IGNORE INTO job_patients VALUES (?, ?, ?)", [job, patient, split]
                     )
 
-    def _examples(self, study: JoinedStudy) -> Iterator[Example]:
+    def _examples(self, study: JoinedStudy, takes_influenced: bool) -> Iterator[Example]:
         chosen, race = study.labels.chosen, study.labels.race
-        if chosen and (density := chosen.label.density) and (person := study.person):
+        label = chosen.label if chosen and takes_influenced else study.labels.independent
+        if label and (density := label.density) and (person := study.person):
             rows = self._db.stream(_IMAGES, {"uid": study.uid, "phantom": PHANTOM_MANUFACTURER})
             for picture, side, phantom in rows:
                 yield Example(

@@ -29,6 +29,14 @@ _NAMES_IT = """(
     AND (labels.accession = s.accession
          OR loose AND NOT EXISTS (SELECT 1 FROM studies WHERE accession = labels.accession))
 )"""
+# The RIS may write IDs in another form than PACS. Then an unknown ID says nothing.
+_IDS_ARE_COMPARABLE = """
+    SELECT count(*) >= 20 AND avg(agrees) > 0.8 AND (SELECT count(*) FROM issuers) = 1 FROM (
+        SELECT EXISTS (SELECT 1 FROM images WHERE study_uid = uid AND patient = report.patient)
+               AS agrees
+        FROM labels AS report INDEXED BY labels_reports CROSS JOIN studies USING (accession)
+        WHERE report.patient NOT NULL ORDER BY report.id DESC LIMIT 200)
+"""
 _CANDIDATE = f"""
     labels.id, influenced, recorded_at, coalesce(person, labels.patient),
     EXISTS (SELECT 1 FROM patients WHERE pseudonym IN (labels.patient, person)),
@@ -80,8 +88,9 @@ class Joins:
             for accession, key, *_, people in studies.values():
                 persons[accession].update(people.split(","))
                 spellings[key].add(accession)
+            comparable = bool(self._db.value(_IDS_ARE_COMPARABLE))
             rows = self._db.stream(
-                f"""SELECT s.uid, {_CANDIDATE} FROM studies AS s
+                f"""SELECT s.uid, recorded_at > s.shown_at, {_CANDIDATE} FROM studies AS s
                     LEFT JOIN labels ON {_NAMES_IT} AND {IS_STORED}
                     LEFT JOIN aliases ON aliases.patient = labels.patient
                     WHERE {"s.uid = :uid" if uid else "true"} ORDER BY s.uid, labels.id""",
@@ -93,8 +102,10 @@ class Joins:
                 accession, key, day, age, split, usable, people = studies[study]
                 person = None if "," in people else people
                 is_shared, has_lookalike = len(persons[accession]) > 1, len(spellings[key]) > 1
-                subject = Subject(study, accession, person, is_shared, has_lookalike)
-                joined = join(subject, [_candidate(*row[1:]) for row in group if row[1]])
+                subject = Subject(study, accession, person, is_shared, has_lookalike, comparable)
+                # The times catch a label that was not yet this study's when it came.
+                candidates = [_candidate(r[2], r[1] or r[3], *r[4:]) for r in group if r[2]]
+                joined = join(subject, candidates)
                 split = Split(split) if person else None
                 yield JoinedStudy(study, accession, day, age, person, split, bool(usable), joined)
 

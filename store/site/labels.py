@@ -23,13 +23,15 @@ _INSERT = f"""
     VALUES ({", ".join("?" * len(COLUMNS))}, ?, ?, EXISTS (
         SELECT 1 FROM studies WHERE (match_key = ? OR uid = ?) AND shown_at NOT NULL))
 """
-# The last label from a file about the same study under any of its names, or a later withdrawal.
+# The last label from a file about the same study, under any of its names.
 _LAST_EXPORTED = f"""
-    SELECT density, accession, study_uid, race FROM labels WHERE id = (
-        SELECT max(id) FROM labels WHERE (source = 'export' OR density IS NULL) AND {IS_STORED}
-        AND (match_key = :key OR study_uid = :uid
-             OR match_key = (SELECT match_key FROM studies WHERE uid = :uid)
-             OR study_uid IN (SELECT uid FROM studies WHERE match_key = :key)))
+    SELECT density, accession, study_uid, loose, race FROM labels WHERE id = (
+        SELECT max(id) FROM labels WHERE source = 'export' AND {IS_STORED}
+        AND coalesce(study_uid = :uid, true) AND (
+            match_key = :key AND (accession = :accession OR loose OR :loose) OR study_uid = :uid
+            OR match_key = (SELECT match_key FROM studies WHERE uid = :uid)
+               AND (loose OR accession = (SELECT accession FROM studies WHERE uid = :uid))
+            OR study_uid IN (SELECT uid FROM studies WHERE accession = :accession)))
 """
 
 
@@ -50,14 +52,6 @@ class Labels:
             [accession_key(accession), accession, Source.HL7],
         )
         return [Label.stored(*row.values()) for row in rows]
-
-    def sources(self, accession: str) -> set[Source]:
-        """Where the labels with this accession number are from."""
-        rows = self._db.stream(
-            "SELECT source FROM labels WHERE match_key = ? AND (accession = ? OR loose)",
-            [accession_key(accession), accession],
-        )
-        return {Source(source) for (source,) in rows}
 
     def add_export(self, labels: Iterable[Label]) -> int:
         """Store all of the labels or none, and return how many were new or changed.
@@ -91,9 +85,10 @@ class Labels:
 
     def _is_news(self, label: Label) -> bool:
         key = label.accession and accession_key(label.accession)
-        last = self._db.first(_LAST_EXPORTED, {"key": key, "uid": label.study_uid})
-        said = (label.density, label.accession, label.study_uid)
-        return last is None or last[:3] != said or label.race not in (None, last[3])
+        names = {"accession": label.accession, "uid": label.study_uid, "loose": label.loose}
+        last = self._db.first(_LAST_EXPORTED, {"key": key, **names})
+        said = (label.density, *names.values())
+        return last is None or last[:4] != said or label.race not in (None, last[4])
 
     def _remove_unfinished(self) -> None:
         some = "SELECT id FROM labels WHERE import IN unfinished_imports LIMIT 50000"

@@ -1,7 +1,9 @@
 """Who is who: pseudonyms, their splits, and the merges that make two of them one person."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import product
 
 from birads.errors import InputError
 from birads.header import Header, Patient
@@ -9,6 +11,8 @@ from birads.split import Split, identity, patient_identity, pseudonym, split_of
 from store.database import Database, timestamp
 
 MAX_IDENTITIES = 100
+
+_SAME_ID = "same_id"
 
 
 @dataclass(frozen=True)
@@ -35,13 +39,25 @@ class Patients:
             [patient, split_of(self._keys.split, identity(header))],
         )
         self._db.execute("INSERT OR IGNORE INTO issuers VALUES (?)", [header.patient.issuer])
-        used = [
-            row["split"]
-            for other in set(corrected_from) - {patient}
-            for row in self._db.rows("SELECT split FROM job_patients WHERE patient = ?", [other])
-        ]
-        if is_new or used:
-            self._share_split(self.identities(patient), used)
+        earlier = set(corrected_from) - {patient}
+        for other in earlier:
+            self._db.execute(
+                """INSERT OR IGNORE INTO job_patients
+                   SELECT job, ?, split FROM job_patients WHERE patient = ?""",
+                [patient, other],
+            )
+        if is_new or earlier:
+            used = self._db.stream("SELECT split FROM job_patients WHERE patient = ?", [patient])
+            self._share_split(self.identities(patient), [split for (split,) in used])
+        bare = self._pseudonym("", header.patient.id)
+        if len(self.identities(bare)) > 1 and not self.is_known(bare):
+            with suppress(InputError):  # an image is never refused for this
+                self.merge(patient, bare, _SAME_ID)
+
+    def expect(self, given: Patient, patient: str) -> None:
+        """For a merged ID without images, whose issuer is open: link her under whichever comes."""
+        if not self.is_known(patient) and given.issuer not in filter(None, self.issuers()):
+            self.merge(self._pseudonym("", given.id), patient, _SAME_ID)
 
     def is_known(self, patient: str) -> bool:
         return bool(self._db.value("SELECT 1 FROM patients WHERE pseudonym = ?", [patient]))
@@ -117,28 +133,40 @@ class Patients:
             self._share_split(self._relink(survivor))
             return True
 
-    def unmerge(self, one: str, other: str) -> bool:
+    def unmerge(self, *given: Patient) -> bool:
         """Undo the merge of these two, and return whether there was one. The splits stay."""
         with self._db.transaction():
-            undone = self._db.execute(
-                "DELETE FROM merges WHERE (retired, survivor) IN (VALUES (?, ?), (?, ?))",
-                [one, other, other, one],
+            ones, others = map(self._spellings, self.resolve(*given))
+            undone = sum(
+                self._db.execute(
+                    "DELETE FROM merges WHERE (retired, survivor) IN (VALUES (?, ?), (?, ?))",
+                    [one, other, other, one],
+                )
+                for one, other in product(ones, others)
             )
-            for patient in (one, other) if undone else ():
+            for patient in (ones[0], others[0]) if undone else ():
                 self._relink(patient)
             return bool(undone)
 
-    def _relink(self, patient: str) -> list[str]:
-        """Name all who are linked to her after the ID that survives."""
-        rows = self._db.rows(
-            """WITH RECURSIVE linked (id) AS (
-                   SELECT ? UNION SELECT survivor FROM merges JOIN linked ON retired = id
-                   UNION SELECT retired FROM merges JOIN linked ON survivor = id)
-               SELECT id FROM linked
-               ORDER BY EXISTS (SELECT 1 FROM merges WHERE retired = id), id""",
+    def _spellings(self, patient: str) -> list[str]:
+        """Her pseudonym, and those of the same ID under another issuer."""
+        return self._linked(patient, f"source = '{_SAME_ID}'")
+
+    def _linked(self, patient: str, condition: str = "true") -> list[str]:
+        """All who are linked to her, the ID that survives first."""
+        rows = self._db.stream(
+            f"""WITH RECURSIVE linked (id) AS (
+                    SELECT ?
+                    UNION SELECT survivor FROM merges JOIN linked ON retired = id AND {condition}
+                    UNION SELECT retired FROM merges JOIN linked ON survivor = id AND {condition})
+                SELECT id FROM linked
+                ORDER BY EXISTS (SELECT 1 FROM merges WHERE retired = id), id""",
             [patient],
         )
-        linked = [row["id"] for row in rows]
+        return [each for (each,) in rows]
+
+    def _relink(self, patient: str) -> list[str]:
+        linked = self._linked(patient)
         for each in linked:
             self._db.execute("INSERT OR REPLACE INTO aliases VALUES (?, ?)", [each, linked[0]])
         return linked

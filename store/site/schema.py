@@ -232,6 +232,7 @@ def _labels_merges(db: Database) -> None:
         CREATE INDEX labels_match ON labels (match_key);
         CREATE INDEX labels_study ON labels (study_uid) WHERE study_uid NOT NULL;
         CREATE INDEX labels_import ON labels (import) WHERE import NOT NULL;
+        CREATE INDEX labels_reports ON labels (id) WHERE patient NOT NULL;
         CREATE INDEX labels_race ON labels (id) WHERE race NOT NULL;
 
         CREATE TABLE unfinished_imports (id INTEGER PRIMARY KEY AUTOINCREMENT);

@@ -51,7 +51,7 @@ def _row(candidate: Candidate, study: JoinedStudy | None) -> tuple[object, ...]:
         label.status,
         label.edition,
         candidate.recorded_at,
-        not study.labels.independent if study and counts else candidate.influenced,
+        candidate.influenced,
         counts,
         study and study.labels.conflict,
         study and study.study_date,

@@ -10,7 +10,7 @@ from birads.density import Density
 from birads.errors import InputError
 from birads.joining import Conflict
 from birads.label import Label, accession_key
-from ris_bridge.export import Export, Layout, Rejection, read_export
+from ris_bridge.export import CONFLICT, Export, Layout, Rejection, read_export
 
 Progress = Callable[[str, int], None]
 """Gets "Read" or "Checked", and how many rows that has been done to."""
@@ -63,17 +63,28 @@ def _match(site: Site, export: Export) -> tuple[dict[int, str], int]:
     accessions, spellings = site.studies.accessions(), defaultdict(set)
     for accession in filter(None, accessions.values()):
         spellings[accession_key(accession)].add(accession)
-    matched, ambiguous, with_study = {}, [], 0
+    matched: dict[int, str] = {}
+    faults: dict[int, str] = {}
+    placed: dict[str | None, list[int]] = defaultdict(list)
     for row, label in export.rows.items():
         fitting = spellings.get(accession_key(label.accession), ()) if label.accession else ()
-        if label.study_uid in accessions or label.accession in fitting:
-            with_study += 1
+        if label.study_uid in accessions:
+            placed[label.study_uid].append(row)
+        elif label.accession in fitting:
+            placed[label.accession].append(row)
         elif label.loose and len(fitting) > 1:
-            ambiguous.append(row)
+            faults[row] = Conflict.AMBIGUOUS_ACCESSION.sentence
         elif label.loose and fitting:
             matched[row] = next(iter(fitting))
-    for row in ambiguous:
+            placed[matched[row]].append(row)
+    for names in accessions.items():  # one row may name a study by UID, and one by number
+        rows = [row for name in names for row in placed.get(name, ())]
+        if len({export.rows[row].density for row in rows}) > 1:
+            faults.update(dict.fromkeys(rows, CONFLICT))
+    with_study = sum(row not in faults for rows in placed.values() for row in rows)
+    for row, fault in faults.items():
         del export.rows[row]
-        export.rejected.append(Rejection(row, Conflict.AMBIGUOUS_ACCESSION.sentence))
+        matched.pop(row, None)
+        export.rejected.append(Rejection(row, fault))
     export.rejected.sort(key=lambda rejection: rejection.row)
-    return matched, with_study + len(matched)
+    return matched, with_study

@@ -34,7 +34,9 @@ _SILENT = (
 def answer_message(site: Site, block: bytes) -> bytes:
     try:
         message = Message.decode(block, site.live_settings.hl7.encoding)
-        if message.kind in (("ORU", "R01"), ("ORU", "")):
+        if message.header.get(11).upper() in ("T", "D"):
+            site.message_counts.add("test_message")
+        elif message.kind in (("ORU", "R01"), ("ORU", "")):
             _take_reports(site, message)
         elif message.kind == ("ADT", "A40"):
             _take_merges(site, message)
@@ -57,11 +59,7 @@ def answer_message(site: Site, block: bytes) -> bytes:
 def _take_merges(site: Site, message: Message) -> None:
     with site.db.transaction():
         for pair in list(read_merges(message)):
-            readings = [_as_in_pacs(site, pair)]
-            if not site.patients.issuers():  # nothing tells yet whether the images name one
-                readings.append([Patient(id=each.id) for each in pair])
-            for patients in readings:
-                merge_patients(site, *site.patients.resolve(*patients), source="hl7")
+            merge_patients(site, *_as_in_pacs(site, pair), source="hl7")
         site.message_counts.add("merge")
 
 
@@ -92,8 +90,9 @@ def _store(site: Site, report: Report) -> str:
     withdraws = is_cancelled or (
         verdict.reason not in (None, *_SILENT) and report.status is not ReportStatus.PRELIMINARY
     )
-    if (verdict.reason or is_cancelled) and not (withdraws and _has_label(site, report)):
-        return "cancelled" if is_cancelled else str(verdict.reason)
+    # A correction or cancellation is kept by itself, since it may have overtaken its report.
+    if verdict.reason and not (withdraws and (earlier or report.status is not ReportStatus.FINAL)):
+        return verdict.reason
     label = Label(
         None if withdraws else verdict.density,
         Source.HL7,
@@ -111,12 +110,6 @@ def _store(site: Site, report: Report) -> str:
     if withdraws:
         return "withdrawn"
     return "preliminary" if report.status is ReportStatus.PRELIMINARY else "label"
-
-
-def _has_label(site: Site, report: Report) -> bool:
-    """A correction also withdraws what an export has said. A first report does not."""
-    sources = site.labels.sources(report.accession)
-    return Source.HL7 in sources or (bool(sources) and report.status is not ReportStatus.FINAL)
 
 
 def _patient(site: Site, identifiers: Sequence[Patient]) -> str | None:

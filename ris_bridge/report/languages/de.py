@@ -62,7 +62,7 @@ VOCABULARY = Vocabulary(
     r"|jedoch|vor|des",
     past=(
         r"schwester|mutter|tochter|"
-        r"vor(aufnahme|untersuchung|befund|mammogra\w{3,5}|jahr|bericht)\w{0,2}|vu|zuvor|vormals"
+        r"vor(aufnahme|untersuchung|befund|mammogra\w{3,5}|jahr|bericht)\w{0,6}|vu|zuvor|vormals"
         r"|damal\w+|fruher\w*|ehemals|vorher\w*|vorbeschrieben\w*|anamnes\w+|war|waren|bestand"
         r"|zeigte|zeigten|letzte\w?|zuletzt|ursprunglich|seinerzeit|auswartig\w*|(19|20)\d\d"
         r"|bisher|von(?= acr)"
@@ -97,7 +97,8 @@ VOCABULARY = Vocabulary(
     right=r"r|"
     r"rechts|rechte[mnrs]?|rechtsseitig\w*|re",
     correction=r"korrektur|korrigiert\w*|korrekt|richtig\w*|berichtig\w+|revidiert",
-    retraction=r"falsch\w*|irrtum\w*|versehentlich\w*|gestrichen|fehlerhaft\w*|ungultig"
+    retraction=r"\w*fehler|"
+    r"falsch\w*|irrtum\w*|versehentlich\w*|gestrichen|fehlerhaft\w*|ungultig"
     r"|widerruf\w*|zuruckge(zogen|nommen)",
     mammography=r"\w{0,12}mammogra\w+|tomosynthese|mlo|mx",
     other_modality=r"mrt|mrm|mr(-mammogra\w+)?|\w{0,6}kernspin\w*|magnetresonanz\w*"

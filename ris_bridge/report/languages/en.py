@@ -12,14 +12,14 @@ VOCABULARY = Vocabulary(
     phrases={
         Density.A: (
             rf"(entirely|completely|totally|almost all|predomin[ae]n?te?ly|mostly|largely|mainly"
-            rf"|primarily|essentially) ((composed of|made up of|replaced (by|with)) )?{_FAT}"
+            rf"|primarily|essentially) ((of|composed of|made up of|replaced (by|with)) )?{_FAT}"
             r"|(fatty|fat)[- ]replaced"
         ),
         Density.B: (
             rf"scatt?ered ((areas?|regions?|foci|islands|patches) (of )?)?(residual )?{_GLAND}"
             r"( (densit(y|ies)|tissues?|elements))?"
             r"|scatt?ered areas? of (breast )?density"
-            rf"|{_GLAND} (tissue|densities|elements) (is|are) scattered"
+            rf"|{_GLAND} (tissue|density|densities|elements) (is|are) scattered"
             r"(?! (calc|micro|benign|cyst))"
         ),
         Density.C: r"hete?r[oe]?gen\w{2,7}[ ,-]{1,2}dense|heterogene?ous (breast )?density"
@@ -65,8 +65,9 @@ VOCABULARY = Vocabulary(
     location=r"in|within|among|amid|against|on|throughout|despite|given|with|but|and|although"
     r"|however|because|due|by|background|through",
     past=(
+        r"(was|were)(?! (also )?(obtained|performed|imaged|acquired|used|utili[sz]ed|taken))|"
         r"sister|mother|daughter|gone from|"
-        r"previous(ly)?|prior|former(ly)?|earlier|history|hx|was|were|had|used to|originally"
+        r"previous(ly)?|prior|former(ly)?|earlier|history|hx|had|used to|originally"
         r"|initially|in the past|last (year|time|exam\w*|study|mammogram)|ago|(19|20)\d\d"
         r"|outside (report|study)|(changed?|decreased?|increased?|down|up|progressed) from"
     ),
@@ -81,9 +82,11 @@ VOCABULARY = Vocabulary(
     comparison=r"compar\w+|as|like|since|than|unchanged|stable|similar|change|relative|also",
     history_heading=r"(clinical )?(history|indications?|information|details)|reason for \w+"
     r"|risk factors?",
-    hedge=r"possibl[ey]|probabl[ey]|perhaps|maybe|may be|might be|borderline|questionabl[ey]"
+    hedge=r"rule out|r/o|query|suspected|"
+    r"possibl[ey]|probabl[ey]|perhaps|maybe|may be|might be|borderline|questionabl[ey]"
     r"|bordering on|approaching|verging on|cannot|almost(?= (extrem|hetero))",
     boilerplate=(
+        r"in general|generally|"
         r"if|whether|when|you|your|women(?!')|people|patients(?!')|individuals|such as|e\.g"
         r"|either|categories|defined as|is called|refers? to|law|legislation|common(ly)?"
     ),

@@ -53,12 +53,14 @@ VOCABULARY = Vocabulary(
     r"|ausente|no(?=[.;]|\s*$)",
     location=r"en|sobre|dentro|pese|a pesar|con|pero|sino|y|aunque|debido|por|dad[ao]",
     past=(
+        r"describian|"
         r"hermana|madre|hija|pasado de|"
         r"previ[ao]s?|previamente|anterior(es|mente)?|antes|eran?|fue|fueron|mostraba|presentaban?"
         r"|describia|describio|informo|antecedentes?|ultim[ao]|pasad[ao]|inicialmente"
         r"|hace \w+ anos|(19|20)\d\d|(paso|cambio) de"
     ),
-    past_tense=r"eran?|fue|fueron|mostraba|presentaban?|describia|describio|inform(o|ad[ao]s?)",
+    past_tense=r"describian|"
+    r"eran?|fue|fueron|mostraba|presentaban?|describia|describio|inform(o|ad[ao]s?)",
     change=r"(paso|pasado|cambio|cambiado) de .{1,50} al?",
     earlier_exam=r"previ[ao]s?|previamente|anterior(es)?|ultim[ao]|(19|20)\d\d|hace \w+ anos",
     present=(

@@ -74,7 +74,8 @@ VOCABULARY = Vocabulary(
     r"|renseignements? cliniques?",
     hedge=r"possiblement|probablement|peut-etre|a la limite|limite entre|voire|douteu\w+",
     boilerplate=(
-        r"si|lorsque|quand|vous|votre|vos|femmes|patientes|par exemple|soit(?= (tres|extr|denses))"
+        r"si|lorsque|quand|vous|(votre|vos)(?! patiente)|femmes|patientes"
+        r"|par exemple|soit(?= (tres|extr|denses))"
         r"|categories|en cas d\w?|en general|generalement"
     ),
     letter=r"(chere )?madame(?=,)|chere patiente|(information|note|lettre)s? (destinee )?"
@@ -83,12 +84,15 @@ VOCABULARY = Vocabulary(
     alternative=r"a|ou|voire",
     half_phrase=r"heterogenes?|heterogenement|moderement",
     between=r"entre",
-    left=r"gauche",
-    right=r"droite?",
+    left=r"sg|"
+    r"gauche",
+    right=r"sd|"
+    r"droite?",
     correction=r"correction|correctif|corrigee?|rectifi\w+|erratum|lire|reclassee?s?",
     retraction=r"ne pas tenir compte|erreur|erronee?s?|annulee?|inexacte?",
     mammography=r"mammo\w*|tomosynthese|senogra\w+",
-    other_modality=r"irm|resonance magnetique|echogra\w+|echostructure|echotexture|scanner|tdm"
+    other_modality=r"remnogra\w+|"
+    r"irm|resonance magnetique|echogra\w+|echostructure|echotexture|scanner|tdm"
     r"|gadolinium|rehaussement",
     advice=r"recommand\w+|conseill\w+|complement\w*|propos\w+|compar\w+|envisag\w+|justifi\w+"
     r"|peut|si|prevoir|anterieure?|antecedents?",
