@@ -127,6 +127,8 @@ class CodeFinder:
             return False  # a finding, lettered
         if system or (topic and (kind or stands_alone or _NAMES_DENSITY.search(topic["name"]))):
             return True
+        if kind and re.match(rf" (\w+ )?(?:{self._cues.topic})\b", after):
+            return True
         follows_a_code = self._last_end > max(start - REACH, 0)
         return kind is not None and bool(
             follows_a_code

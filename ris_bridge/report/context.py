@@ -13,6 +13,7 @@ _CLAUSE_END = re.compile(r"[,;:()]| - ")
 _QUOTED = re.compile(
     r"\b((outside|prior|previous|old) report|vorbefund|compte[- ]rendu (precedent|anterieur)"
     r"|informe (previo|anterior))\b[^:;]{0,40}:[^:;]*$"
+    r"|\b(report|letter) (read|said|stated|described)\b|\b(hiess es|lautete|indiquait|decia)\b"
 )
 _CONTRAST = re.compile(r"\b(?:whereas|while|wahrend|alors que|tandis que|mientras)\b")
 _PREPOSITION = re.compile(r"\b(on|at|by|in|im|der|a|en|la|l'|de|por|breast) ?$")
@@ -66,7 +67,8 @@ class Context:
             return False
         if re.search(r"\b(of|de|aus) (tejido |tissu )?$", before[lesion : lesion + 30]):
             return True
-        names_the_breast = f"{before[lesion:]} {self._text.plain[start:end]} {after[:14]}"
+        next_word = after.lstrip().partition(" ")[0]
+        names_the_breast = f"{before[lesion:]} {self._text.plain[start:end]} {next_word}"
         return not words(f"{cues.breast}|{cues.topic}").search(names_the_breast)
 
     def _is_blank(self, before: str, after: str) -> bool:
@@ -95,7 +97,7 @@ class Context:
         cues = self._cues
         clause = _CLAUSE_END.split(before.rstrip(" :("))[-1]
         negation = last(cues.negation, clause)
-        others = f"{cues.location}|{cues.lesion}|{cues.comparison}"
+        others = f"{cues.location}|{cues.lesion}|{cues.comparison}|{cues.left}|{cues.right}"
         if negation >= 0 and not words(others).search(clause[negation:].partition(" ")[2]):
             return True
         negation = last(cues.negation, before)
@@ -118,7 +120,7 @@ class Context:
         before = re.sub(r"\([^()]*\)", "", before)
         before = _CONTRAST.split(before)[-1]
         past, present = last(cues.past, before), last(f"{cues.present}|{cues.correction}", before)
-        if past >= 0 and _QUOTED.search(before):
+        if _QUOTED.search(before):
             return True
         if past > present and not self._is_left_behind(before, past):
             return True

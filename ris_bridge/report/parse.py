@@ -50,8 +50,7 @@ def parse_report(raw: str, language: Language) -> Verdict:
     corrections = [
         each
         for each in claims
-        if each.objection in (None, *_DOUBTS)
-        and words(cues.correction).search(text.before(each.mention.start, 1))
+        if each.objection in (None, *_DOUBTS) and _corrects(each.mention, text, cues)
     ]
     standing = [each for each in corrections or claims if each.objection is None]
     if not standing or any(each.objection in _DOUBTS for each in corrections or claims):
@@ -77,6 +76,13 @@ def _mentions(text: Text, cues: Vocabulary) -> list[Mention]:
     return mentions
 
 
+def _corrects(mention: Mention, text: Text, cues: Vocabulary) -> bool:
+    """After a word of correction, or in the sentence after one that takes something back."""
+    both, own = text.before(mention.start, 1), text.before(mention.start)
+    is_after_retraction = words(cues.retraction).search(both.removesuffix(own))
+    return bool(is_after_retraction or words(cues.correction).search(both))
+
+
 def _with_lists(claims: list[_Claim], text: Text) -> list[_Claim]:
     """Three categories in a sentence, or all four in a row, are a legend or choices left open."""
     runs = [list(run) for _, run in groupby(claims, lambda each: each.mention.density)]
@@ -87,7 +93,8 @@ def _with_lists(claims: list[_Claim], text: Text) -> list[_Claim]:
             listed.update(sentence)
     for at in range(len(runs) - 3):
         first, *others = runs[at : at + 4]
-        four = [first[-len(others[0]) :], *others[:2], others[2][: len(others[1])]]
+        # A finding just before or after the list is no part of it.
+        four = [_line_of(first, -1, text), *others[:2], _line_of(others[2], 0, text)]
         grades = [run[0].mention.density.grade for run in four]
         members = [claim for run in four for claim in run]
         is_close = all(b.mention.start - a.mention.end < _LIST_GAP for a, b in pairwise(members))
@@ -100,6 +107,11 @@ def _with_lists(claims: list[_Claim], text: Text) -> list[_Claim]:
         else each
         for each in claims
     ]
+
+
+def _line_of(run: list[_Claim], at: int, text: Text) -> list[_Claim]:
+    sentence = text.sentence_of(run[at].mention.start)
+    return [each for each in run if text.sentence_of(each.mention.start) == sentence]
 
 
 def _with_ranges(claims: list[_Claim], text: Text, cues: Vocabulary) -> list[_Claim]:
@@ -179,6 +191,8 @@ def _is_retracted(text: Text, cues: Vocabulary) -> bool:
     for match in words(cues.retraction).finditer(text.plain):
         sentence = f"{text.before(match.start())} {text.after(match.end())}"
         is_of_else = words(f"{cues.lesion}|{cues.left}|{cues.right}|later\\w+").search(sentence)
+        if re.search(r"falsch\W?(neg|pos)|\b(may|can|kann|konnen|peu\w*t|pueden?)\b", sentence):
+            continue  # a disclaimer
         if not is_of_else or words(f"{cues.topic}|dichte\\w+").search(sentence):
             return True
     return False

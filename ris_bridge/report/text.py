@@ -47,6 +47,7 @@ class Text:
         for (line, following), plain in zip(pairwise(lines), spelt, strict=False):
             position += len(plain) + 1
             is_cut = vocabulary.awaits_a_code(plain) and following
+            is_cut = is_cut or (line and len(following) == 1)  # a value under its heading
             if not is_cut and _ends_paragraph(line, following, vocabulary.is_open_ended(plain)):
                 self._paragraphs.append(position)
         lined = "\n".join(spelt)

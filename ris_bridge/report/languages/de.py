@@ -48,6 +48,7 @@ VOCABULARY = Vocabulary(
     dense=rf"(?<!wenig )(?<!ig )(?<!gering )(?<!mittel )dichte[rs]? {_BREAST}",
     not_dense=r"nicht dicht",
     lesion=(
+        r"tumor|formation|"
         r"\w{0,10}(herd|herde|herdbefund|knoten|lasion|verschattung|raumforderung|kalk|zyste"
         r"|verkalkung(en)?)|lipom|hamartom|hilus|asymmetrie|fokal\w*|umschrieben\w*|narbe|leber"
         r"|implantat\w*"
@@ -56,7 +57,7 @@ VOCABULARY = Vocabulary(
     r"kein\w{0,2}|nicht|weder|noch(?= \w+ dicht)|ohne|statt|anstatt|anstelle|nie",
     naming=r"bezeichn\w+|einstuf\w+|eingestuft|einzustufen|sprechen|erreich\w+|werten",
     denial=r"(liegt|liegen|besteht|bestehen|trifft|findet sich|ist|sind) (\w+ ){0,5}nicht (mehr )?"
-    r"(vor|zu|vorhanden|gegeben|nachweisbar|erkennbar)|(besteht|bestehen) nicht"
+    r"(vor|zu|vorhanden|gegeben|nachweisbar|erkennbar)|(besteht|bestehen) (\w+ ){0,2}nicht"
     r"|nicht (mehr )?(nachweisbar|vorhanden|zutreffend)|nein",
     location=r"bei|beim|in|im|innerhalb|trotz|aufgrund|wegen|infolge|durch|mit|und|aber|sondern"
     r"|jedoch|vor|des",
@@ -69,7 +70,8 @@ VOCABULARY = Vocabulary(
     ),
     past_tense=r"war|waren|bestand|zeigten?|damals|beschrieben|noch",
     change=r"von .{1,50} (auf|zu)",
-    earlier_exam=r"vor(aufnahme|untersuchung|befund|mammogra\w{3,5}|jahr)\w{0,2}|damals|fruher"
+    earlier_exam=r"zuvor|vormals|"
+    r"vor(aufnahme|untersuchung|befund|mammogra\w{3,5}|jahr)\w{0,2}|damals|fruher"
     r"|letzte\w?|(19|20)\d\d",
     present=(
         r"jetzt|nun|nunmehr|aktuell\w*|heute|heutig\w+|weiterhin|unverandert\w*|erneut|wiederum"
@@ -82,11 +84,15 @@ VOCABULARY = Vocabulary(
     hedge=r"moglicherweise|fraglich\w*|eventuell|evtl|vermutlich|wahrscheinlich|grenzwertig\w*"
     r"|grenzbereich|ubergang",
     boilerplate=(
+        r"bedeutet|"
         r"wenn|falls|sofern|ob|frauen|jede \w+ frau|patientinnen"
         r"|ihre?[mnrs]?(?! patientin)|ihnen|z\. ?b|entweder"
         r"|kategorien|man|generell|allgemein\w*|grundsatzlich"
     ),
-    letter=r"(geehrte|liebe) patientin|patient(en|innen)-?(information|hinweis|brief)\w*"
+    letter=r"gut zu wissen|wussten sie|was (ist|bedeutet)|allgemeiner? (hinweis"
+    r"|information)|vier (\w+ )?(stufen|gruppen|kategorien)|"
+    r"ihrer? mammogra\w+|"
+    r"(geehrte|liebe) patientin|patient(en|innen)-?(information|hinweis|brief)\w*"
     r"|(hinweis|information)\w* (fur|an) (die |unsere )?patientin\w*",
     software=r"\w{0,12}software\w*|automati\w+|algorithm\w+|computer\w+|volumetri\w+|ki",
     alternative=r"bis|oder|bzw\.?|ubergang zu",

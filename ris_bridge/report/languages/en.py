@@ -52,7 +52,8 @@ VOCABULARY = Vocabulary(
     dense=rf"(breasts?|tissue) {_IS} dense|dense breasts",
     not_dense=r"(is|are) not dense|non-?dense",
     lesion=(
-        r"mass(es)?|nodules?|lesions?|nodes?|hil(um|a)|(micro)?calcifications?|cysts?|lipoma"
+        r"lump|tumou?r|structure|"
+        r"mass(es)?|nodules?|lesions?|nodes?|hil(um|a)|(m[ai]cro)?calcifications?|cysts?|lipoma"
         r"|hamartoma|opacity|asymmetry|focus|focal|island|patch|band|ridge|clip|implants?|liver"
         r"|pancreas|marrow|scar|(an|small|localized|single) (\w+ )?area"
     ),
@@ -86,11 +87,16 @@ VOCABULARY = Vocabulary(
     r"possibl[ey]|probabl[ey]|perhaps|maybe|may be|might be|borderline|questionabl[ey]"
     r"|bordering on|approaching|verging on|cannot|almost(?= (extrem|hetero))",
     boilerplate=(
+        r"^ ?a breast|means|"
+        r"woman in \w+|"
         r"in general|generally|"
         r"if|whether|when|you|your|women(?!')|people|patients(?!')|individuals|such as|e\.g"
         r"|either|categories|defined as|is called|refers? to|law|legislation|common(ly)?"
     ),
-    letter=r"dear (patient|ms|mrs|madam)|patient (notification|letter|notice|education)"
+    letter=r"did you know|what (is|does) (breast )?density|general (note"
+    r"|information)|(four|4) (\w+ )?(groups|levels|categories)|"
+    r"your (recent )?mammogram|"
+    r"dear (patient|ms|mrs|madam)|patient (notification|letter|notice|education)"
     r"|(information|notice|note|letter) (for|to) (the )?patients?|lay (summary|letter)",
     software=r"software|automated|automatic(ally)?|algorithm|computer\w*|volumetric|ai"
     r"|artificial intelligence",
@@ -103,7 +109,7 @@ VOCABULARY = Vocabulary(
     r"right|rt",
     correction=r"correct(ed|ion)?|should (read|be|have)|amended|revised|reclassified",
     retraction=r"disregard\w*|(in|by) (error|mistake)|erroneous\w*|incorrect\w*"
-    r"|retract\w+|withdrawn|wrong",
+    r"|retracted|withdrawn|wrong",
     mammography=r"mammo\w*|tomosynthesis|dbt|ffdm|mlo",
     other_modality=r"mri?|magnetic resonance|ultraso\w+|sonogra\w+|abus|ct|echotexture|gadolinium"
     r"|parenchymal enhancement",

@@ -44,7 +44,8 @@ VOCABULARY = Vocabulary(
     ),
     dense=rf"mamas (son )?{_DENSE}(?!,? (y |de |h))",
     not_dense=rf"(no (son |es )?|poco ){_DENSE}(?!,? (y |de |h))",
-    lesion=r"masas?|nodulos?|opacidad|lesion(es)?|ganglios?|hilio|(micro)?calcificacion(es)?"
+    lesion=r"formacion|tumoracion|adenopatias?|"
+    r"masas?|nodulos?|opacidad|lesion(es)?|ganglios?|hilio|(m[ai]cro)?calcificacion(es)?"
     r"|quistes?|lipoma|hamartoma|asimetria|foco|islote|focal|imagen|cicatriz|higado|protesis",
     negation=r"dista\w*|lejos de|deja\w+ de|donde dice|"
     r"no|sin|ni|ningun[ao]?|nunca|ausencia|en (lugar|vez) de|descarta",
@@ -62,7 +63,8 @@ VOCABULARY = Vocabulary(
     past_tense=r"describian|"
     r"eran?|fue|fueron|mostraba|presentaban?|describia|describio|inform(o|ad[ao]s?)",
     change=r"(paso|pasado|cambio|cambiado) de .{1,50} al?",
-    earlier_exam=r"previ[ao]s?|previamente|anterior(es)?|ultim[ao]|(19|20)\d\d|hace \w+ anos",
+    earlier_exam=r"anteriormente|antes|"
+    r"previ[ao]s?|previamente|anterior(es)?|ultim[ao]|(19|20)\d\d|hace \w+ anos",
     present=(
         r"actual(mente|idad)?|ahora|hoy|siguen?|continuan?|persisten?|permanecen?|mantienen?"
         r"|sin cambios|estables?|nuevamente|de nuevo|son|se observan?"
@@ -72,12 +74,17 @@ VOCABULARY = Vocabulary(
     r"|(historia|informacion) clinica",
     hedge=r"posiblemente|probablemente|quizas?|tal vez|limitrofe|en el limite|dudos[ao]",
     boilerplate=(
+        r"^ ?una mama|significa|"
         r"si(?! bien)|cuando|usted|sus? (mamas|senos|tejido|mamogra\w+)|mujeres|pacientes"
         r"|por ejemplo|categorias|en caso de|en general"
     ),
-    letter=r"(estimada|querida) (paciente|senora|usuaria)"
+    letter=r"sabia( usted)? que|que es la densidad|nota informativa"
+    r"|informacion general|cuatro (\w+ )?(grupos|niveles|categorias)|"
+    r"su mamografia|"
+    r"(estimada|querida) (paciente|senora|usuaria)"
     r"|(informacion|nota|aviso|carta) (para|a) (la |las )?pacientes?",
-    software=r"software|programa informatico|automati\w+|algoritm\w+|volumetri\w+|ia"
+    software=r"programa|"
+    r"software|programa informatico|automati\w+|algoritm\w+|volumetri\w+|ia"
     r"|inteligencia artificial",
     alternative=r"a|o|u|hasta",
     half_phrase=r"heterogene\w+|moderadamente",
@@ -87,9 +94,10 @@ VOCABULARY = Vocabulary(
     correction=r"correccion|corrige|corregid[ao]|correct[ao]|rectific\w+|debe (decir|ser|leerse)"
     r"|reclasific\w+|fe de erratas",
     retraction=r"anula\w*|error|errone[ao]s?|erroneamente|incorrect[ao]s?"
-    r"|no tener en cuenta|retira",
+    r"|no tener en cuenta|se retira",
     mammography=r"mamogra\w+|mastogra\w+|tomosintesis",
-    other_modality=r"rmn?|resonancia|ecogra\w+|ultrasoni\w+|ultrasonogra\w+|ecoestructura"
+    other_modality=r"ecotomogra\w+|"
+    r"rmn?|resonancia|ecogra\w+|ultrasoni\w+|ultrasonogra\w+|ecoestructura"
     r"|ecotextura|tac|tc|gadolinio|realce",
     advice=r"recom\w+|sugier\w+|aconsej\w+|complement\w+|compar\w+|valorar|consider\w+|puede|si"
     r"|correlac\w+|previ[ao]|antecedentes?",

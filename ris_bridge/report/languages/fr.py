@@ -45,7 +45,8 @@ VOCABULARY = Vocabulary(
     ),
     dense=r"seins (sont )?denses(?!,? (et |de |mais |h))",
     not_dense=r"(pas|non|peu) denses?(?!,? (et |de |h))",
-    lesion=r"masses?|nodules?|opacite|lesions?|ganglions?|hile|(micro)?calcifications?|kystes?"
+    lesion=r"formation|tumefaction|adenopathies?|"
+    r"masses?|nodules?|opacite|lesions?|ganglions?|hile|(m[ai]cro)?calcifications?|kystes?"
     r"|lipome|hamartome|asymetrie|foyer|ilot|focale?|image|cicatrice|foie|protheses?",
     negation=r"loin d|cessee? d|"
     r"pas|non|sans|ni|aucune?|jamais|absence|au lieu d[eu]|plutot que"
@@ -63,7 +64,8 @@ VOCABULARY = Vocabulary(
     past_tense=r"soeur|mere|"
     r"etai(en)?t|montrait|decrivait|retrouvait|presentait",
     change=r"passee? d.{1,50} (a|au)",
-    earlier_exam=r"anterieure?s?|precedente?s?|auparavant|derniere?|(19|20)\d\d|il y a \w+ ans",
+    earlier_exam=r"precedemment|anterieurement|"
+    r"anterieure?s?|precedente?s?|auparavant|derniere?|(19|20)\d\d|il y a \w+ ans",
     present=(
         r"actuel(le)?(ment)?|aujourd'hui|ce jour|desormais|maintenant|a present|toujours"
         r"|rest(e|ent)|demeur(e|ent)|inchangee?s?|stables?|persist\w+|sont|on retrouve"
@@ -74,13 +76,18 @@ VOCABULARY = Vocabulary(
     r"|renseignements? cliniques?",
     hedge=r"possiblement|probablement|peut-etre|a la limite|limite entre|voire|douteu\w+",
     boilerplate=(
+        r"^ ?un sein|signifie|"
         r"si|lorsque|quand|vous|(votre|vos)(?! patiente)|femmes|patientes"
         r"|par exemple|soit(?= (tres|extr|denses))"
         r"|categories|en cas d\w?|en general|generalement"
     ),
-    letter=r"(chere )?madame(?=,)|chere patiente|(information|note|lettre)s? (destinee )?"
+    letter=r"saviez-vous|qu'est-ce que|(note|information) generale"
+    r"|quatre (\w+ )?(groupes|niveaux|categories)|"
+    r"votre mammographie|"
+    r"(chere )?madame(?=,)|chere patiente|(information|note|lettre)s? (destinee )?"
     r"(a la |aux |pour la )?patientes?",
-    software=r"logiciel\w*|automati\w+|algorithm\w+|volumetri\w+|ia|intelligence artificielle",
+    software=r"programme informatique|"
+    r"logiciel\w*|automati\w+|algorithm\w+|volumetri\w+|ia|intelligence artificielle",
     alternative=r"a|ou|voire",
     half_phrase=r"heterogenes?|heterogenement|moderement",
     between=r"entre",
