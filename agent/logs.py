@@ -32,6 +32,7 @@ def configure(level: int) -> None:
         logging.getLogger(library).propagate = False
         logging.getLogger(library).addHandler(logging.NullHandler())
     warnings.filterwarnings("ignore", module="pydicom|pynetdicom")
+    warnings.filterwarnings("ignore", "The 'alias' attribute")  # FastAPI's, at each first body
     # Flower sets its own level and handler when it is imported. A filter outlasts that.
     flower = logging.getLogger("flwr")
     flower.addFilter(lambda record: record.levelno >= logging.WARNING)

@@ -23,7 +23,7 @@ class Conflict(Explained):
     )
     OTHER_PATIENT = (
         "other_patient",
-        "The report names another patient than the images. Check hl7.accession_field.",
+        "The report names another patient than the images. If both IDs are hers, merge them.",
     )
     SOURCES_DIFFER = (
         "sources_differ",

@@ -35,7 +35,7 @@ def read_accessions(path: Path, encoding: str) -> list[str]:
 
 
 def accession_fault(accession: str) -> str | None:
-    if not accession:
+    if accession.upper() in ("", "NULL", "N/A", "#N/A"):
         return "The accession number is empty."
     if len(accession) > MAX_ACCESSION_LENGTH or not accession.isprintable():
         return f"The accession number is not one line of up to {MAX_ACCESSION_LENGTH} characters."

@@ -1,8 +1,11 @@
-"""The usual headings of an export's columns."""
+"""The usual headings of an export's columns, and what a heading or a status gives away."""
 
 import re
 
 from birads.label import Language
+from ris_bridge.report.context import PRODUCTS
+from ris_bridge.report.languages import VOCABULARIES
+from ris_bridge.report.vocabulary import words
 
 HEADINGS = {
     "accession_number": (
@@ -27,6 +30,8 @@ HEADINGS = {
         *("informe", "texto del informe"),
     ),
     "race": (*("race", "patient race", "race/ethnicity", "race or ethnicity", "raza"),),
+    "status": ("report status", "result status", "befundstatus", "status", "statut", "estado"),
+    "source": ("density source", "density method", "source", "quelle", "fuente"),
     # These stand in where a file has no column of the kind above.
     "acr": ("acr", "acr category", "acr-typ"),
     "ethnicity": ("ethnicity", "ethnic group", "ethnie", "ethnizität", "etnia"),
@@ -40,6 +45,18 @@ OPTIONS = {
     "acr": "--density-column",
     "ethnicity": "--race-column",
 }
+
+
+def is_software(text: str) -> bool:
+    """Whether a heading or a source names an algorithm."""
+    kinds = "|".join(each.software for each in VOCABULARIES.values())
+    return bool(words(f"{PRODUCTS}|densa|{kinds}").search(text.lower().replace("_", " ")))
+
+
+def is_unsigned(status: str) -> bool:
+    stages = r"p|x|prelim\w*|draft|cancel\w*|deleted|void\w*|unsigned|dictated|transcribed"
+    others = r"vorl\w+|storn\w+|entwurf|provis\w+|annul\w+|anula\w+|borrador|brouillon"
+    return bool(words(f"{stages}|{others}").match(status.lower().replace("é", "e")))
 
 
 def may_be_assessment(heading: str, language: Language | None) -> bool:

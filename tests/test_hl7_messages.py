@@ -105,6 +105,8 @@ def test_other_separators_and_line_ends():
         ([oru(B), oru("Addendum: see the letter. Women with dense breasts ...", status="C")], "b"),
         ([oru(B), oru(B, C, status="C")], None),
         ([oru(B), oru(status="X")], None),
+        ([oru(B), oru("ADDENDUM", C, status="A")], "c"),
+        ([oru(B), oru(C, status="A")], "b"),
         ([oru(B), oru(status="X"), oru(C)], "c"),
         ([oru(f"OBX|1|TX|REP||{C}||||||P", status="")], None),
         ([oru(C, sender="Volpara Server")], None),

@@ -162,3 +162,23 @@ def test_a_broken_or_vast_workbook_is_refused(tmp_path):
         read_export(tmp_path / "x.xlsx")
     with pytest.raises(LimitError, match="stray cells"):
         read_export(_workbook(tmp_path / "x.xlsx", s={"A1": ["a"], "XFD1048576": ["b"]}))
+
+
+def test_a_short_row_does_not_give_its_assessment_as_the_density(tmp_path):
+    export = _read(tmp_path, "accession,name,density,assessment\n1,3,1\n2,Roe,c\n3,Poe,2,1\n")
+    assert export.labels == {"2": "c", "3": "b"}
+
+
+def test_unsigned_reports_and_algorithms_give_no_label(tmp_path):
+    rows = "1,a,Done,Final,\n2,b,Done,Preliminary,\n3,c,Done,Annulé,\n4,d,Done,Final,Volpara\n"
+    export = _read(tmp_path, f"accession,density,Status,Report status,Source\n{rows}")
+    assert export.labels == {"1": "a"}
+    with pytest.raises(InputError, match="algorithm"):
+        read_export(tmp_path / "labels.csv", Layout(columns={"density": "Quantra_grade"}))
+
+
+def test_a_report_may_have_a_row_for_each_line(tmp_path):
+    rows = "1,1,The prior study showed that\n1,2,the breasts were extremely dense.\n"
+    rows += "2,1,The breasts are heterogeneously\n2,2,dense.\n"
+    (tmp_path / "x.csv").write_text(f"accession,line,report\n{rows}")
+    assert read_export(tmp_path / "x.csv", Layout(language="en")).labels == {"2": "c"}

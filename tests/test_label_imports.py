@@ -52,6 +52,16 @@ def test_a_killed_import_stores_nothing_and_the_next_cleans_up(site, tmp_path):
     assert (densities(site), site.db.value("SELECT count(*) FROM labels")) == ({"A0": "c"}, 2)
 
 
+def test_the_last_import_can_be_undone(site):
+    enter(site, "A", "P")
+    for density in "ab":
+        label(site, {"A": density, "LATER": density})
+    assert "no image" in densa("trace", "LATER", "--home", site.home, status=1).stderr
+    assert "2 labels" in densa("labels", "undo", "--home", site.home).stdout
+    assert densities(site) == {"A": "a"}
+    assert [site.labels.undo_import() for _ in "12"] == [2, 0]
+
+
 def test_two_imports_do_not_run_at_once(site):
     def labels():
         with pytest.raises(RefusedError, match="Another import"):

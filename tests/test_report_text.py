@@ -50,6 +50,7 @@ def test_no_category_is_wrong_and_95_percent_are_read(language, form):
         ("de", "ACR 2", "b"),
         ("fr", "ACR 2", "not_stated"),
         ("de", "B/2", "b"),
+        ("en", "<p>No mass</p><b>Breast density:</b>&nbsp;C", "c"),
         ("de", "ACR c. Etwa 10 % der Befunde sind falsch-negativ.", "c"),
         ("fr", "Densité ACR 2.", "no_category"),
         ("es", "Según el ACR a los 40 años.", "not_stated"),

@@ -1,13 +1,18 @@
-"""DICOM over TLS, with DCMTK and Orthanc on the other side."""
+"""DICOM over TLS, with DCMTK and Orthanc on the other side, and HL7 over TLS."""
 
 import socket
 import subprocess
 
 import pytest
 
+from birads.errors import DensaError
+from dicom_bridge.tls import Credentials
+from ris_bridge.messages import listener, sender
+from ris_bridge.messages.writing import acknowledgement
 from tests.support.images import save, today
 from tests.support.pacs import Orthanc, dcmtk
-from tests.support.running import RunningSite, densa, densa_json, eventually, system_peer
+from tests.support.ris import C, oru
+from tests.support.running import RunningSite, densa, densa_json, eventually, free_port, system_peer
 
 
 @pytest.fixture(scope="module")
@@ -74,3 +79,23 @@ def test_a_backfill_and_its_results_travel_over_tls_to_a_trusted_pacs_only(keys,
 def test_a_key_that_does_not_match_stops_the_start_with_its_remedy(keys, tmp_path):
     running = _site(tmp_path / "home", keys, dicom__tls_key=str(keys / "pacs.key"))
     assert "matching key" in densa("serve", "--home", running.home, status=1).stderr
+
+
+def test_hl7_needs_trust_at_both_ends(keys, caplog):
+    def party(name, trusts):
+        return Credentials(keys / f"{name}.pem", keys / f"{name}.key", keys / f"{trusts}.pem")
+
+    def send(tls):
+        return sender.send(oru(C).encode(), "MSG1", ("127.0.0.1", port.port, tls), lambda: True)
+
+    port = listener.Port("127.0.0.1", free_port(), (), party("densa", "pacs").server())
+    with listener.listening(port, lambda block: acknowledgement(block, "AA")):
+        assert all(send(party("pacs", "densa").client()) for _ in range(20))
+        for tls, cause in (
+            (None, "not acknowledged"),
+            (party("stranger", "densa").client(), "not acknowledged"),
+            (party("pacs", "stranger").client(), "not trusted"),
+        ):
+            with pytest.raises(DensaError, match=cause):
+                send(tls)
+        eventually(lambda: caplog.text.count("must speak TLS") == 3, 15)

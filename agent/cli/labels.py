@@ -67,6 +67,19 @@ def import_(
 
 
 @app.command()
+def undo(home: Home) -> None:
+    """Remove the labels that the last import added, so that the earlier ones count again."""
+    from birads.errors import NotFoundError
+
+    site = open_site(home)
+    count = site.labels.undo_import()
+    if not count:
+        raise NotFoundError("There is no import to undo.", "See `densa labels status`.")
+    site.audit.record("labels_undone", labels=count)
+    say(f"Removed the {count:,} labels of the last import.")
+
+
+@app.command()
 def parse(
     language: Annotated[Language, typer.Option(help="The report's language.")],
     encoding: Encoding = "utf-8-sig",
@@ -150,7 +163,8 @@ def _account_rows(account: "Account") -> Iterator[tuple[str, str]]:
     yield "Splits", _mix(account.splits)
     for name, counts in account.subgroups.items():
         yield name.capitalize(), _mix(counts)
-    yield "Influenced", f"{account.influenced} were labelled after Densa's result was shown or sent"
+    yield "Influenced", f"{account.influenced} have a label from after Densa's result was seen"
+    yield "Independent", f"{account.independent} have one from before, and can validate a model"
     yield "Studies without a label", _some(account.studies_without_label)
     yield "Labels without a study", _some(account.labels_without_study)
     yield "Conflicts", str(sum(each.count for each in account.conflicts.values()))

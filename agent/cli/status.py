@@ -154,7 +154,7 @@ def _print_trace(study: "Trace", sends: bool) -> None:
         say(f"A result is still to come. {study.arriving} objects wait to be read.")
     elif not deliveries:
         cause = "was not set then. To send one, send the study again" if sends else "is not set"
-        say(f"Nothing was sent to PACS, since results.pacs {cause}.")
+        say(f"Nothing was sent, since results.pacs or results.ris {cause}.")
 
 
 def _outcome(image: "Received") -> str:

@@ -89,6 +89,11 @@ def trace(site: Site, number: str) -> list[Trace]:
     uids = site.studies.with_accession(number)
     if not uids and (site.spool.waiting(number) or site.studies.get(number)):
         uids = [number]
+    if not uids and site.labels.has(number):
+        raise NotFoundError(
+            "A label for this accession number is here, but no image.",
+            "Send the study from PACS, or fetch it with `densa backfill --accessions`.",
+        )
     if not uids:
         raise NotFoundError(
             "No study with this accession number or UID has reached Densa.",

@@ -23,6 +23,7 @@ MAX_BYTES = 16 << 20
 MAX_CONNECTIONS = 32
 MESSAGE_SECONDS = 60
 
+_HANDSHAKE_SECONDS = 10
 _START, _END = b"\x0b", b"\x1c"
 
 
@@ -40,7 +41,7 @@ class Port:
 def listening(port: Port, answer: Callable[[bytes], bytes]) -> Iterator[None]:
     """``answer`` runs for one message at a time, and returns the acknowledgement."""
     loop, listener = asyncio.new_event_loop(), _Listener(port, answer)
-    start = start_hl7_server(listener.serve, port.host, port.port, limit=MAX_BYTES, ssl=port.tls)
+    start = start_hl7_server(listener.serve, port.host, port.port, limit=MAX_BYTES)
     try:
         server = loop.run_until_complete(start)
     except OSError as error:
@@ -70,10 +71,13 @@ class _Listener:
     async def serve(self, reader: Any, writer: Any) -> None:
         task = asyncio.current_task()
         self._tasks.add(task)
+        writer.transport.pause_reading()  # until the sender is known, and TLS has taken over
         try:
             address = writer.get_extra_info("peername")[0]
             if not await asyncio.to_thread(_is_listed, address, self._port.senders):
                 log.warning("Refused HL7 from %s. To admit it, add it to hl7.senders.", address)
+                return
+            if not await self._secure(writer, address):
                 return
             writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
             # A sender that restarts leaves dead connections, which must not lock it out.
@@ -88,6 +92,22 @@ class _Listener:
             self._admitted.pop(task, None)
             self._tasks.discard(task)
             writer.close()
+
+    async def _secure(self, writer: Any, address: str) -> bool:
+        if self._port.tls is None:
+            writer.transport.resume_reading()
+            return True
+        try:
+            await writer.start_tls(self._port.tls, ssl_handshake_timeout=_HANDSHAKE_SECONDS)
+        except OSError as error:
+            log.warning(
+                "Refused HL7 from %s (%s). It must speak TLS, and show a certificate if "
+                "dicom.tls_authority is set.",
+                address,
+                getattr(error, "reason", None) or type(error).__name__,
+            )
+            return False
+        return True
 
     async def close(self, server: asyncio.Server) -> None:
         server.close()

@@ -44,7 +44,9 @@ def read_observations(
             is_unsigned = status in ("P", "R") and any(e.get(11) == "F" for e in observations[:50])
             if not is_unsigned:
                 coded.append(verdict)
-                sided.append(bool(side.search(f"{' '.join(names)} {each.text(20).lower()}")))
+                sided.append(
+                    bool(side.search(f"{' '.join(names)} {each.text(4)} {each.text(20)}".lower()))
+                )
         elif kind in _TEXT_TYPES:
             lines.append(each.text(5))
     verdict = _combined(coded, all(sided), _read_lines(lines, language))

@@ -1,5 +1,6 @@
 """The reports in an ORU^R01: one for each OBR segment."""
 
+import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
@@ -15,6 +16,7 @@ from ris_bridge.report.verdict import Verdict
 
 MAX_REPORTS = 100
 
+_ADDENDUM = re.compile(r"(?i)\b(add?end(um|a|ed)|nachtrag|rectificatif)\b")
 # HL7 tables 0123 and 0085. Every other value is a stage before the report is signed.
 _STATUSES = {
     "F": ReportStatus.FINAL,
@@ -91,6 +93,9 @@ def _orders(message: Message) -> Iterator[_Order]:
 def _status(order: _Order) -> ReportStatus:
     """OBR-25, or else OBX-11. A report that states neither is taken as final."""
     stated = order.segments["OBR"].get(25).upper()
+    # A means "some results" in the standard, and "addendum" in many reporting systems.
+    if stated == "A" and any(_ADDENDUM.search(each.text(5)) for each in order.observations):
+        return ReportStatus.CORRECTED
     parts = {_STATUSES.get(code) for each in order.observations if (code := each.get(11).upper())}
     status = _STATUSES.get(stated) if stated else None if None in parts else ReportStatus.FINAL
     if status is ReportStatus.FINAL and parts == {ReportStatus.CANCELLED}:

@@ -41,6 +41,11 @@ async def _exchange(block: bytes, to: Receiver, begin: Callable[[], bool]) -> by
     try:
         async with asyncio.timeout(SECONDS):
             reader, writer = await open_hl7_connection(host, port, ssl=tls)
+    except ssl.SSLCertVerificationError:
+        raise DensaError(
+            f"The certificate of the RIS at {host}:{port} is not trusted.",
+            "Check that dicom.tls_authority has signed it for that host name.",
+        ) from None
     except (OSError, UnicodeError) as error:
         raise DensaError(
             f"The RIS at {host}:{port} cannot be reached ({type(error).__name__}).",

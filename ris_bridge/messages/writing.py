@@ -1,6 +1,7 @@
 """Write segments, and the acknowledgement of a message."""
 
 import secrets
+import textwrap
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
@@ -51,7 +52,9 @@ def acknowledgement(block: bytes, code: Literal["AA", "AE", "AR"], text: str = "
         12: "".join(given.get(12, ())[:1]) or VERSION,
         18: given.get(18, ""),
     }
-    message = segment("MSH", fields) + segment("MSA", {1: code, 2: given.get(10, ""), 3: text[:80]})
+    message = segment("MSH", fields) + segment(
+        "MSA", {1: code, 2: given.get(10, ""), 3: textwrap.shorten(text, 80, placeholder=" ...")}
+    )
     if text:
         message += segment("ERR", {3: ("207", "Application error", "HL70357"), 4: "E", 8: text})
     return message.encode("latin-1", "replace")

@@ -49,7 +49,7 @@ class _Grammar:
         )
         self.side_follows = re.compile(rf" (?:(?:on|in|a|en|pour) (?:\w+ ){{0,2}})?{side}\b")
         self.terminator = re.compile(
-            rf"\s*$| ?[.,;:()\[\]|/=-]| (?:(?:\w+ )?{_SYSTEM}|bilat\w+|bds|beids\w+"
+            rf"\s*$| ?[.,;:()\[\]|/=*-]| (?:(?:\w+ )?{_SYSTEM}|bilat\w+|bds|beids\w+"
             rf"|(?:{cues.alternative}) (?:{kind} )?{_CODE})\b"
         )
         self.further = re.compile(
@@ -150,7 +150,7 @@ class CodeFinder:
         if system:  # "density BI-RADS 2", but not "normal density, BI-RADS 2"
             is_close = not re.search(r"[,.(-]", way) and len(way.split()) < 4
             return is_close and self._cues.acr_numerals
-        is_graded = kind or re.search(rf"(?:{self._cues.kind})$", topic["name"])
+        is_graded = kind or re.search(rf"(?:{self._cues.kind}|\wdichte)$", topic["name"])
         return bool(is_graded or stands_alone or not code.isdecimal())
 
     def _further_codes(self, code: str, end: int) -> tuple[frozenset[Density], int]:

@@ -80,6 +80,8 @@ def _corrects(mention: Mention, text: Text, cues: Vocabulary) -> bool:
     """After a word of correction, or in the sentence after one that takes something back."""
     both, own = text.before(mention.start, 1), text.before(mention.start)
     is_after_retraction = words(cues.retraction).search(both.removesuffix(own))
+    if words(cues.retraction).search(text.after(mention.end)):
+        return False
     return bool(is_after_retraction or words(cues.correction).search(both))
 
 
@@ -189,7 +191,7 @@ def _agreed(standing: Sequence[_Claim]) -> Density | None:
 def _is_retracted(text: Text, cues: Vocabulary) -> bool:
     """Whether the report takes something back that may be the density."""
     for match in words(cues.retraction).finditer(text.plain):
-        sentence = f"{text.before(match.start())} {text.after(match.end())}"
+        sentence = f"{text.before(match.start())}{match[0]}{text.after(match.end())}"
         is_of_else = words(f"{cues.lesion}|{cues.left}|{cues.right}|later\\w+").search(sentence)
         if re.search(r"falsch\W?(neg|pos)|\b(may|can|kann|konnen|peu\w*t|pueden?)\b", sentence):
             continue  # a disclaimer

@@ -1,5 +1,6 @@
 """A report's text in one spelling, and where its sentences start and end."""
 
+import html
 import re
 import unicodedata
 from bisect import bisect_right
@@ -20,6 +21,11 @@ _SIGNS = {
 }
 _SIGN = re.compile(f"[{''.join(_SIGNS)}]")
 _QUOTED_CODE = re.compile(r"(?<!\w)'(\w{1,3})'")
+_LEADER = re.compile(r"(?<![. ]) ?\.{2,} ?(?=\w)")
+_CAPITAL_A = re.compile(r"(?<=[a-z]{2} )A(?= [a-z])")  # inside a sentence it is no article
+_ENDS_IN_A_CODE = re.compile(r"([a-z]|[:=|-]) A$|[:=|-] a$")
+_BLOCK_TAG = re.compile(r"(?i)</?(br|p|div|li|tr|h\d)\b[^<>]{0,200}>")
+_TAG = re.compile(r"</?[A-Za-z][^<>]{0,200}>")
 _ACCENTS = re.compile("[\u0300-\u036f]+")
 _HYPHENATED = re.compile(r"(?<=[a-z]{2})-\n(?=[a-z]{3})")
 _HEADING = re.compile(r"[^\W\d][\w /'-]{1,40}:")
@@ -36,19 +42,23 @@ class Text:
     """``plain`` is in lower case, without accents, and with one space between words."""
 
     def __init__(self, raw: str, vocabulary: Vocabulary) -> None:
+        if "</" in raw or "<br" in raw.lower():
+            raw = html.unescape(_TAG.sub("", _BLOCK_TAG.sub("\n", raw)))
         text = _SIGN.sub(lambda sign: _SIGNS[sign[0]], raw)
         text = _QUOTED_CODE.sub(r"\1", text)
         text = _ACCENTS.sub("", unicodedata.normalize("NFKD", text))
         text = "\n".join(" ".join(line.split()) for line in text.splitlines())
+        text = _CAPITAL_A.sub("A,", _LEADER.sub(": ", text))
         lines = _HYPHENATED.sub("", text).split("\n")
         spelt = [vocabulary.respell(line.casefold()) for line in lines]
         self.plain = " ".join(spelt)
         self._paragraphs, position = [0], 0
         for (line, following), plain in zip(pairwise(lines), spelt, strict=False):
             position += len(plain) + 1
-            is_cut = vocabulary.awaits_a_code(plain) and following
-            is_cut = is_cut or (line and len(following) == 1)  # a value under its heading
-            if not is_cut and _ends_paragraph(line, following, vocabulary.is_open_ended(plain)):
+            is_value = len(following) == 1  # under its heading
+            is_cut = line and following and (is_value or vocabulary.awaits_a_code(plain))
+            is_open = vocabulary.is_open_ended(plain) and not _ENDS_IN_A_CODE.search(line[-4:])
+            if not is_cut and _ends_paragraph(line, following, is_open):
                 self._paragraphs.append(position)
         lined = "\n".join(spelt)
         ends = (

@@ -11,6 +11,7 @@ from birads.errors import InputError
 
 HEADER_WITHIN_ROWS = 50
 _SEPARATORS = ",;\t|"
+_DIGIT = re.compile(r" *\d *")
 
 csv.field_size_limit(1 << 20)  # a cell may hold a whole report
 
@@ -42,19 +43,26 @@ class Table:
     def rows(self, *names: str) -> Iterator[tuple[int, list[str] | None]]:
         """Yield the row number, counted from 1 as a spreadsheet does, and the wanted cells.
 
-        There are no cells if a stray separator may have pushed another column into their place.
+        There are no cells if a stray or missing separator may have shifted the columns.
         """
-        positions, width = [self._position(name) for name in names], len(self._header)
+        positions = [self._position(name) for name in names]
+        width = max(at + 1 for at, cell in enumerate(self._header) if cell.strip())
         found = [at for at in positions if at is not None]
         can_shift = max(found) >= len(found)
         for number, row in enumerate(self._read(self._separator, strict=True), 1):
             if number <= self._header_row or row == self._header or not "".join(row).strip():
                 continue
-            if can_shift and "".join(row[width:]).strip():
+            # Some systems leave out empty last cells, but a missing one moves an assessment left.
+            is_short = max(found) < len(row) < width and _DIGIT.fullmatch(row[max(found)])
+            if can_shift and (is_short or "".join(row[len(self._header) :]).strip()):
                 yield number, None
             else:
                 row += [""] * (width - len(row))
                 yield number, ["" if at is None else row[at].strip() for at in positions]
+
+    def prefer_first(self, *names: str) -> None:
+        """Where these have several columns, take the heading that is listed first."""
+        self._accepted.update((e, [self.headings[e]]) for e in names if e in self.headings)
 
     def _read(self, separator: str, strict: bool) -> Iterator[list[str]]:
         self._file.seek(0)
@@ -62,16 +70,22 @@ class Table:
 
     def _find_header(self, needed: Sequence[Sequence[str]]) -> tuple[str, int, list[str]]:
         groups = [{each for name in group for each in self._accepted[name]} for group in needed]
+        missing = list(needed)
         for separator in _SEPARATORS:
             rows = islice(self._read(separator, strict=False), HEADER_WITHIN_ROWS)
             for number, row in enumerate(rows, 1):
                 # "accession;;" is a heading under semicolons, and not under commas.
                 cells = {plain(cell) for cell in row if not cell.endswith(tuple(_SEPARATORS))}
-                if all(group & cells for group in groups):
+                lacks = [
+                    name for name, group in zip(needed, groups, strict=True) if not group & cells
+                ]
+                if not lacks:
                     return separator, number, row
+                missing = min(missing, lacks, key=len)
+        names = dict.fromkeys(" or ".join(group[:2]) for group in missing)
         raise NoHeaderError(
-            f"None of the first {HEADER_WITHIN_ROWS} rows is a header with the columns "
-            f"{' and '.join(' or '.join(group[:2]) for group in needed)}.",
+            f"None of the first {HEADER_WITHIN_ROWS} rows is a header with a column for "
+            f"{' and '.join(names)}.",
             f"Add the header row {','.join(group[0] for group in needed)}, or rename the columns.",
         )
 

@@ -1,7 +1,8 @@
-"""Radiologists' categories. They are only ever added, and may come before their images."""
+"""Radiologists' categories. A newer one never overwrites an older, and may precede its images."""
 
 import time
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from dataclasses import fields
 from itertools import islice
 from operator import attrgetter
@@ -53,14 +54,17 @@ class Labels:
         )
         return [Label.stored(*row.values()) for row in rows]
 
+    def has(self, accession: str) -> bool:
+        sql = f"SELECT 1 FROM labels WHERE match_key = ? AND {IS_STORED} LIMIT 1"
+        return bool(self._db.value(sql, [accession_key(accession)]))
+
     def add_export(self, labels: Iterable[Label]) -> int:
         """Store all of the labels or none, and return how many were new or changed.
 
         They are written in short transactions, so that images keep arriving, and count only
         once the last is in. What an interrupted import has left is removed by the next.
         """
-        busy = RefusedError("Another import of labels is running.", "Wait until it has ended.")
-        with lock.exclusive(self._import_lock, busy=busy):
+        with self._importing():
             self._remove_unfinished()
             number, added = self._db.insert("unfinished_imports", {"id": None}), 0
             news = filter(self._is_news, labels)
@@ -74,6 +78,17 @@ class Labels:
             self._db.execute("DELETE FROM unfinished_imports WHERE id = ?", [number])
             return added
 
+    def undo_import(self) -> int:
+        """Remove the labels of the last import that added any, and return how many."""
+        with self._importing():
+            self._remove_unfinished()
+            last = self._db.value("SELECT max(import) FROM labels WHERE import NOT NULL")
+            count = int(self._db.value("SELECT count(*) FROM labels WHERE import = ?", [last]))
+            if count:
+                self._db.insert("unfinished_imports", {"id": last})
+                self._remove_unfinished()
+            return count
+
     def forget_subgroups(self) -> None:
         """Erase races and ages, some at a time."""
         for table, column in (("labels", "race"), ("studies", "age")):
@@ -82,6 +97,10 @@ class Labels:
                 self._db.execute(f"UPDATE {table} SET {column} = NULL WHERE rowid IN ({holding})")
                 time.sleep(_YIELD_SECONDS)
                 self._db.value("PRAGMA wal_checkpoint(TRUNCATE)")  # the log holds them too
+
+    def _importing(self) -> AbstractContextManager[None]:
+        busy = RefusedError("Another import of labels is running.", "Wait until it has ended.")
+        return lock.exclusive(self._import_lock, busy=busy)
 
     def _is_news(self, label: Label) -> bool:
         key = label.accession and accession_key(label.accession)

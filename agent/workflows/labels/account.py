@@ -25,11 +25,12 @@ class Listed:
 
 @dataclass(frozen=True)
 class Account:
-    """The counts are of studies with a usable image. ``influenced`` ones were labelled only
-    after Densa's result had been shown or sent."""
+    """The counts are of studies with a usable image. ``influenced`` ones have a label from
+    after Densa's result was shown or sent, and ``independent`` ones from before, or both."""
 
     labelled: int
     influenced: int
+    independent: int
     categories: dict[Density, int]
     sources: dict[Source, int]
     splits: dict[Split, int]
@@ -62,7 +63,8 @@ def account_of(site: Site) -> Account:
     }
     return Account(
         labelled=len(labelled),
-        influenced=sum(not study.labels.independent for study, _ in labelled),
+        influenced=sum(e.influenced for study, _ in labelled if (e := study.labels.chosen)),
+        independent=sum(bool(study.labels.independent) for study, _ in labelled),
         categories={each: categories[each] for each in Density},
         sources={each: sources[each] for each in Source},
         splits={each: splits[each] for each in Split},

@@ -21,6 +21,7 @@ from ris_bridge.report.verdict import Abstention
 
 log = logging.getLogger(__name__)
 
+_MERGES = ("A40", "A18", "A34", "A47")
 _ALGORITHMS = (APPLICATION, "*volpara*", "*quantra*", "*densitas*", "*powerlook*")
 # A later report that says only this leaves the earlier one's density as it is.
 _SILENT = (
@@ -38,7 +39,7 @@ def answer_message(site: Site, block: bytes) -> bytes:
             site.message_counts.add("test_message")
         elif message.kind in (("ORU", "R01"), ("ORU", "")):
             _take_reports(site, message)
-        elif message.kind == ("ADT", "A40"):
+        elif message.kind[0] == "ADT" and message.kind[1] in _MERGES:
             _take_merges(site, message)
         elif message.kind[0] == "ADT":  # a feed of merges brings the other events too
             site.message_counts.add("other_event")
@@ -58,9 +59,12 @@ def answer_message(site: Site, block: bytes) -> bytes:
 
 def _take_merges(site: Site, message: Message) -> None:
     with site.db.transaction():
+        outcome = "merge_without_images"
         for pair in list(read_merges(message)):
             merge_patients(site, *_as_in_pacs(site, pair), source="hl7")
-        site.message_counts.add("merge")
+            if any(map(site.patients.is_known, site.patients.resolve(*_as_in_pacs(site, pair)))):
+                outcome = "merge"
+        site.message_counts.add(outcome)
 
 
 def _take_reports(site: Site, message: Message) -> None:

@@ -84,8 +84,9 @@ VOCABULARY = Vocabulary(
     hedge=r"moglicherweise|fraglich\w*|eventuell|evtl|vermutlich|wahrscheinlich|grenzwertig\w*"
     r"|grenzbereich|ubergang",
     boilerplate=(
+        r"skala|teilnehmerinnen|"
         r"bedeutet|"
-        r"wenn|falls|sofern|ob|frauen|jede \w+ frau|patientinnen"
+        r"wenn|falls|sofern|ob(?= \w)|frauen|jede \w+ frau|patientinnen"
         r"|ihre?[mnrs]?(?! patientin)|ihnen|z\. ?b|entweder"
         r"|kategorien|man|generell|allgemein\w*|grundsatzlich"
     ),
@@ -113,6 +114,6 @@ VOCABULARY = Vocabulary(
     r"|anamnese|vorbefund",
     function_words=r"de[mnrs]|die|das|ein\w{0,2}|kein\w{0,2}|nicht|und|oder|bis|mit|bei"
     r"|in|im|zu[mr]?"
-    r"|vo[mn]|ist|sind|war|als|ohne|\w{2,12}(es|ger|em)|acr",
+    r"|vo[mn]|ist|sind|war|als|ohne|\w{2,12}(es|ger|ige|em)|acr",
     silent_letters=r"(?<=[aou])(?<![aeq]u)e(?!ll)",
 )

@@ -87,6 +87,7 @@ VOCABULARY = Vocabulary(
     r"possibl[ey]|probabl[ey]|perhaps|maybe|may be|might be|borderline|questionabl[ey]"
     r"|bordering on|approaching|verging on|cannot|almost(?= (extrem|hetero))",
     boilerplate=(
+        r"scale|volunteers|participants|"
         r"^ ?a breast|means|"
         r"woman in \w+|"
         r"in general|generally|"

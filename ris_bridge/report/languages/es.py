@@ -37,6 +37,7 @@ VOCABULARY = Vocabulary(
     breast=_BREAST,
     kind=r"tipo|categoria|cat|grado|clase|clasificacion|patron",
     link=(
+        r"anteriormente|previamente|antes|"
         r"es|son|de|del|la|las|el|en|mamas?|mamari[ao]|glandular|fibroglandular|parenquimatos[ao]"
         r"|tejido|segun|ambas|bilateral|global|clasificada|como|corresponde|actual(mente)?|ahora"
         r"|sigue|siendo|estable|corregida|correcta|debe|decir|ser|era|no|ya|derecha|izquierda"
@@ -74,8 +75,9 @@ VOCABULARY = Vocabulary(
     r"|(historia|informacion) clinica",
     hedge=r"posiblemente|probablemente|quizas?|tal vez|limitrofe|en el limite|dudos[ao]",
     boilerplate=(
+        r"escala|voluntarias|participantes|"
         r"^ ?una mama|significa|"
-        r"si(?! bien)|cuando|usted|sus? (mamas|senos|tejido|mamogra\w+)|mujeres|pacientes"
+        r"si(?= (?!bien)\w)|cuando|usted|sus? (mamas|senos|tejido|mamogra\w+)|mujeres|pacientes"
         r"|por ejemplo|categorias|en caso de|en general"
     ),
     letter=r"sabia( usted)? que|que es la densidad|nota informativa"
@@ -96,7 +98,8 @@ VOCABULARY = Vocabulary(
     retraction=r"anula\w*|error|errone[ao]s?|erroneamente|incorrect[ao]s?"
     r"|no tener en cuenta|se retira",
     mammography=r"mamogra\w+|mastogra\w+|tomosintesis",
-    other_modality=r"ecotomogra\w+|"
+    other_modality=r"sonogra\w+|"
+    r"ecotomogra\w+|"
     r"rmn?|resonancia|ecogra\w+|ultrasoni\w+|ultrasonogra\w+|ecoestructura"
     r"|ecotextura|tac|tc|gadolinio|realce",
     advice=r"recom\w+|sugier\w+|aconsej\w+|complement\w+|compar\w+|valorar|consider\w+|puede|si"

@@ -38,6 +38,7 @@ VOCABULARY = Vocabulary(
     breast=_BREAST,
     kind=r"type|categorie|cat|classe|grade|classification",
     link=(
+        r"anterieurement|precedemment|"
         r"est|sont|de|des|du|la|le|l'|les|en|seins?|mammaires?|glandulaire|parenchyme|selon|deux"
         r"|bilaterale?|globale?|classee?s?|cotee?|estimee|evaluee|reste|demeure|inchangee|stable"
         r"|actuelle(ment)?|desormais|corrigee|rectifiee|lire|etait|n'est|pas|plus|droite?|gauche"
@@ -76,6 +77,7 @@ VOCABULARY = Vocabulary(
     r"|renseignements? cliniques?",
     hedge=r"possiblement|probablement|peut-etre|a la limite|limite entre|voire|douteu\w+",
     boilerplate=(
+        r"echelle|volontaires|participantes|"
         r"^ ?un sein|signifie|"
         r"si|lorsque|quand|vous|(votre|vos)(?! patiente)|femmes|patientes"
         r"|par exemple|soit(?= (tres|extr|denses))"
@@ -96,7 +98,8 @@ VOCABULARY = Vocabulary(
     right=r"sd|"
     r"droite?",
     correction=r"correction|correctif|corrigee?|rectifi\w+|erratum|lire|reclassee?s?",
-    retraction=r"ne pas tenir compte|erreur|erronee?s?|annulee?|inexacte?",
+    retraction=r"ignoree?r?|"
+    r"ne pas tenir compte|erreur|erronee?s?|annulee?|inexacte?",
     mammography=r"mammo\w*|tomosynthese|senogra\w+",
     other_modality=r"remnogra\w+|"
     r"irm|resonance magnetique|echogra\w+|echostructure|echotexture|scanner|tdm"
