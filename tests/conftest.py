@@ -21,6 +21,12 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """The longest files go first, so that neither worker is left alone at the end."""
+    longest = ("test_demo.py", "test_backfill.py", "test_load.py", "test_gateway.py")
+    items.sort(key=lambda item: (*longest, item.path.name).index(item.path.name))
+
+
 @pytest.fixture(scope="session")
 def test_data():
     """Real mammograms, which are not part of the project."""

@@ -140,7 +140,7 @@ class CodeFinder:
         grammar = self._grammar
         system, kind = grammar.after_system.search(lead), grammar.after_kind.search(lead)
         if system and system["name"] == "acr" and self._cues.acr_numerals:
-            return not re.search(r"bi-? ?rads\W{0,3}acr|assessment|final", lead[-30:])
+            return not re.search(r"bi-? ?rads\W{0,3}acr|assessment|final|fun[ck]tion", lead[-30:])
         topic = grammar.after_topic.search(lead)
         if topic is None:
             return False

@@ -15,7 +15,9 @@ _QUOTED = re.compile(
     r"|informe (previo|anterior))\b[^:;]{0,40}:[^:;]*$"
     r"|\b(report|letter) (read|said|stated|described)\b|\b(hiess es|lautete|indiquait|decia)\b"
 )
-_CONTRAST = re.compile(r"\b(?:whereas|while|wahrend|alors que|tandis que|mientras)\b")
+_CONTRAST = re.compile(
+    r"\b(?:whereas|while|wahrend|alors que|tandis que|contre|frente a|mientras)\b"
+)
 _PREPOSITION = re.compile(r"\b(on|at|by|in|im|der|a|en|la|l'|de|por|breast) ?$")
 _ANY_HEADING = re.compile(r"[a-z]{4} ?:")
 
@@ -52,7 +54,7 @@ class Context:
         stop = f"{cues.breast}|{cues.location}|{cues.negation}|{cues.function_words}"
         before = re.split(r"[;:]", self._text.before(start))[-1]
         is_attribute = re.search(r"\b(an?|ein\w*) ([\w.,]+ ){0,3}$", before[-50:]) or re.match(
-            r"(e[mnrs]), \w+\1 ", self._text.plain[end - 2 : end + 30]
+            r"(?:.(e)|(e[mnrs])), \w+(?:\1|\2) ", self._text.plain[end - 2 : end + 30]
         )
         is_said_of_breast = not is_attribute and words(cues.breast).search(before[-16:])
         following = (after.replace(",", "") if is_attribute else after).split()

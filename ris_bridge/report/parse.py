@@ -20,6 +20,7 @@ from ris_bridge.report.vocabulary import Vocabulary, words
 
 MAX_CHARACTERS = 200_000
 
+_ADDENDUM = r"add?end(um|a|o)|nachtrag|additif"
 _LIST_GAP = 120
 _DOUBTS = (Abstention.RANGE, Abstention.UNCERTAIN)
 
@@ -151,14 +152,17 @@ def _with_sides(claims: list[_Claim], text: Text, cues: Vocabulary) -> list[_Cla
 
 
 def _sided(claims: list[_Claim], text: Text, cues: Vocabulary) -> Iterator[_Claim]:
-    """A sentence names each side either before its category, or after it."""
+    """A sentence names each side either before its category, or after it, or stands under one."""
     sides = words(f"(?P<left>{cues.left})|{cues.right}")
     sides_lead = sides.search(text.before(claims[0].mention.start))
+    start = claims[0].mention.start
+    heading = text.before(start, 1).removesuffix(text.before(start))
+    headed = [*sides.finditer(heading)] if len(heading.split()) <= 3 else []
     for claim in claims:
         if sides_lead:
             named = [*sides.finditer(text.before(claim.mention.start))][-1:]
         else:
-            named = [*sides.finditer(text.after(claim.mention.end))][:1]
+            named = [*sides.finditer(text.after(claim.mention.end))][:1] or headed
         yield replace(claim, side="L" if named[0]["left"] else "R") if named else claim
 
 
@@ -195,7 +199,8 @@ def _is_retracted(text: Text, cues: Vocabulary) -> bool:
         is_of_else = words(f"{cues.lesion}|{cues.left}|{cues.right}|later\\w+").search(sentence)
         if re.search(r"falsch\W?(neg|pos)|\b(may|can|kann|konnen|peu\w*t|pueden?)\b", sentence):
             continue  # a disclaimer
-        if not is_of_else or words(f"{cues.topic}|dichte\\w+").search(sentence):
+        is_addendum = words(f"{_ADDENDUM}|{cues.correction}").search(text.before(match.end(), 1))
+        if (is_addendum and not is_of_else) or words(f"{cues.topic}|dichte\\w+").search(sentence):
             return True
     return False
 

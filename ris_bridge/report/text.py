@@ -58,6 +58,7 @@ class Text:
             is_value = len(following) == 1  # under its heading
             is_cut = line and following and (is_value or vocabulary.awaits_a_code(plain))
             is_open = vocabulary.is_open_ended(plain) and not _ENDS_IN_A_CODE.search(line[-4:])
+            is_open = is_open or (vocabulary.capital_nouns and _is_full(line))
             if not is_cut and _ends_paragraph(line, following, is_open):
                 self._paragraphs.append(position)
         lined = "\n".join(spelt)
@@ -84,6 +85,10 @@ class Text:
     def paragraph_before(self, position: int) -> str:
         start = self._paragraphs[bisect_right(self._paragraphs, position) - 1]
         return self.plain[max(start, position - REACH) : position]
+
+
+def _is_full(line: str) -> bool:
+    return len(line) >= _WRAPPED_LINE - 10 and line[-1].isalpha()
 
 
 def _ends_paragraph(line: str, following: str, is_open_ended: bool) -> bool:

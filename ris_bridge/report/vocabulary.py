@@ -83,6 +83,7 @@ class Vocabulary:
     """A line that ends in one of these goes on in the next."""
     acr_numerals: bool = True
     """Whether "ACR 2" is a density. In French it is an assessment."""
+    capital_nouns: bool = False
     silent_letters: str = ""
     """Letters that only stand in for an accent. This one is matched inside words."""
 

@@ -84,6 +84,7 @@ VOCABULARY = Vocabulary(
     hedge=r"moglicherweise|fraglich\w*|eventuell|evtl|vermutlich|wahrscheinlich|grenzwertig\w*"
     r"|grenzbereich|ubergang",
     boilerplate=(
+        r"\w*hinweis(?=:)|aufgeklart|\w*kassen|kosten|"
         r"skala|teilnehmerinnen|"
         r"bedeutet|"
         r"wenn|falls|sofern|ob(?= \w)|frauen|jede \w+ frau|patientinnen"
@@ -114,6 +115,7 @@ VOCABULARY = Vocabulary(
     r"|anamnese|vorbefund",
     function_words=r"de[mnrs]|die|das|ein\w{0,2}|kein\w{0,2}|nicht|und|oder|bis|mit|bei"
     r"|in|im|zu[mr]?"
-    r"|vo[mn]|ist|sind|war|als|ohne|\w{2,12}(es|ger|ige|em)|acr",
+    r"|vo[mn]|ist|sind|war|als|ohne|acr",
+    capital_nouns=True,
     silent_letters=r"(?<=[aou])(?<![aeq]u)e(?!ll)",
 )

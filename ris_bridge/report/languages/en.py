@@ -49,7 +49,7 @@ VOCABULARY = Vocabulary(
         r"|corresponds|consistent|with|per|by|visual(ly)?|corrected|amended|revised|changed"
         r"|should|read|be|has|been|was|were|not|previously|today|left|right|side"
     ),
-    dense=rf"(breasts?|tissue) {_IS} dense|dense breasts",
+    dense=rf"(breasts?|tissue) {_IS} dense",
     not_dense=r"(is|are) not dense|non-?dense",
     lesion=(
         r"lump|tumou?r|structure|"

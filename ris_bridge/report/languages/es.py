@@ -33,7 +33,8 @@ VOCABULARY = Vocabulary(
         Density.D: rf"(muy|sumamente) {_DENSE}(?!,? (y )?heterog)",
     },
     fourth_edition=r"densidades fibro[- ]?glandulares dispersas",
-    topic=r"densidad|composicion|patron|parenquima|tejido|mamas?(?=,? (son |es )?(de )?(tipo|cat))",
+    topic=r"tipo de mama|"
+    r"densidad|composicion|patron|parenquima|tejido|mamas?(?=,? (son |es )?(de )?(tipo|cat))",
     breast=_BREAST,
     kind=r"tipo|categoria|cat|grado|clase|clasificacion|patron",
     link=(
