@@ -40,7 +40,9 @@ def import_labels(
     matched, with_study = _match(site, export)
 
     def counted() -> Iterator[Label]:
-        for count, label in enumerate(export.rows.values(), 1):
+        # In the order of the index, each transaction rewrites only a few of its pages.
+        ordered = sorted(export.rows.values(), key=lambda each: each.accession or "")
+        for count, label in enumerate(ordered, 1):
             progress("Checked", count)
             yield label
 
