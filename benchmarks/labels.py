@@ -7,7 +7,6 @@ import threading
 import time
 import tomllib
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 import httpx
@@ -17,7 +16,7 @@ import xlsxwriter
 
 from agent.demo.phantoms import SITES, phantom_study
 from agent.home.site import Site
-from benchmarks.product import DENSA, new_site, serving, store
+from benchmarks.product import DENSA, new_site, peak_memory, serving, store
 from birads.density import Density
 from enrollment.scopes import Scope
 from ris_bridge.report.parse import parse_report
@@ -82,15 +81,11 @@ def measure(path: Path, site: Site) -> None:
     command = [DENSA, "labels", "import", str(path), "--language", "en", "--home", str(site.home)]
     with serving(site):
         traffic.start()
-        start, peak = time.monotonic(), 0
+        start = time.monotonic()
         with psutil.Popen(
             command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
         ) as importing:
-            while importing.poll() is None:
-                with suppress(psutil.NoSuchProcess):
-                    family = [importing, *importing.children(recursive=True)]
-                    peak = max(peak, sum(each.memory_info().rss for each in family))
-                time.sleep(0.05)
+            peak = peak_memory(importing, 0.05)
         seconds, has_failed = time.monotonic() - start, not traffic.is_alive()
         stop.set()
         traffic.join()

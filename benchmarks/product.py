@@ -47,6 +47,20 @@ def listening(command: list[str], port: int) -> Iterator[psutil.Popen]:
         server.wait()
 
 
+def peak_memory(command: psutil.Popen, every: float) -> int:
+    """Wait for a command, and return the most that it and its children had resident at once."""
+    peak = 0
+    while command.poll() is None:
+        resident = 0
+        with suppress(psutil.NoSuchProcess):
+            for process in [command, *command.children(recursive=True)]:
+                with suppress(psutil.NoSuchProcess):
+                    resident += process.memory_info().rss
+        peak = max(peak, resident)
+        time.sleep(every)
+    return peak
+
+
 def new_site(home: Path, bundle: Path | None = None, **dicom: object) -> Site:
     values = {"site": "benchmark", "dicom.port": free_port(), "http.port": free_port()}
     site = Site.create(home, values | {f"dicom.{key}": value for key, value in dicom.items()})

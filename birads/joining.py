@@ -52,7 +52,6 @@ class Candidate:
     """A stored label that names a study. ``person`` is whom its report names, and ``has_images``
     whether the site knows her. ``influenced``: Densa's result had been shown or sent before it."""
 
-    id: int
     label: Label
     influenced: bool
     recorded_at: str

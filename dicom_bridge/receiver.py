@@ -18,6 +18,7 @@ from dicom_bridge.connection import HANDSHAKE_SECONDS, new_entity
 from dicom_bridge.intake import Intake
 from dicom_bridge.peer import Peer
 from dicom_bridge.wire import tune
+from enrollment.names import addresses_of
 
 log = logging.getLogger(__name__)
 
@@ -146,9 +147,8 @@ def _is_open(association: Association) -> bool:
 
 def _is_at(peers: Iterable[Peer], address: str) -> bool:
     for host in {peer.host for peer in peers}:
-        try:
-            if address in socket.gethostbyname_ex(host)[2]:
-                return True
-        except (OSError, UnicodeError):
+        if address in (addresses := addresses_of(host)):
+            return True
+        if not addresses:
             log.warning("The PACS host name %s does not resolve.", host)
     return False

@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+import socket
 from typing import Annotated
 
 from pydantic import AfterValidator
@@ -33,6 +34,14 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host.lower() == "localhost"
+
+
+def addresses_of(host: str) -> list[str]:
+    """Its IPv4 addresses. There are none if the name does not resolve."""
+    try:
+        return socket.gethostbyname_ex(host)[2]
+    except (OSError, UnicodeError):
+        return []
 
 
 def _valid_name(name: str) -> str:

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from birads.density import Density
 from birads.label import Language
-from ris_bridge.report.codes import CODES
+from ris_bridge.report.codes import CODES, edition_of
 from ris_bridge.report.languages import VOCABULARIES
 from ris_bridge.report.parse import parse_report
 from ris_bridge.report.verdict import Abstention, Verdict
@@ -27,7 +27,6 @@ _PREFIX = re.compile(
 _CODED = re.compile(r"(?:bi-?rads\W*(?=[a-d]))?\(?([a-d1-4]|iv|i{1,3})\)?(?:[ :.=/(-]+(.+?)\)?)?")
 _WHOLE_NUMBER = re.compile(r"(?<=^\d)[.,]0*$")
 _ASSESSMENT_ONLY = re.compile(r"([056]|4[abc]|vi?)(\W.*)?|bi-?rads ?\d[abc]?")
-_SILENT = (Abstention.NOT_STATED, Abstention.NO_CATEGORY)
 
 
 @lru_cache(maxsize=4096)
@@ -40,7 +39,7 @@ def parse_category(cell: str, language: Language | None = None) -> Verdict:
     if coded is None:
         return _phrase(text, language)
     code, gloss = coded.groups()
-    stated = Verdict(CODES[code], edition=5 if code in "abcd" else 4)
+    stated = Verdict(CODES[code], edition=edition_of(code))
     if gloss is None or stated.density in (CODES.get(gloss), _phrase(gloss, language).density):
         return stated
     return Verdict(reason=Abstention.RANGE if gloss in CODES else Abstention.CONTRADICTION)
@@ -66,7 +65,7 @@ def _phrase(text: str, language: Language | None) -> Verdict:
     verdicts = [parse_report(text, each) for each in languages if each]
     if language == "fr" and re.search(r"acr\W*\d", text):
         verdicts = verdicts[:1]
-    telling = [each for each in verdicts if each.reason not in _SILENT]
+    telling = [each for each in verdicts if not each.is_silent]
     if not telling:
         return Verdict(reason=Abstention.NO_CATEGORY)
     if len({each.density for each in telling}) == 1:

@@ -35,7 +35,14 @@ def read_rows(
 ) -> Iterator[Row]:
     """``value`` names the column with the density or the report."""
     race = "race" if "race" in table.headings else "ethnicity"
-    names = ("accession_number", "study_instance_uid", value, race * with_race, "status", "source")
+    names = (
+        "accession_number",
+        "study_instance_uid",
+        value,
+        race if with_race else "",
+        "status",
+        "source",
+    )
     table.prefer_first("status", "source")
     rows = _counted(table.rows(*names), on_row)
     if value == "report":
@@ -105,8 +112,10 @@ def _objection(status: str, source: str) -> str | None:
 def _explain(verdict: Verdict, value: str, cell: str) -> str:
     if not cell:
         return f"The {'report' if value == 'report' else 'density'} is empty."
-    if verdict.reason and (value == "report" or verdict.reason is Abstention.RANGE):
-        return verdict.reason.sentence.replace("report", "report" if value == "report" else "cell")
+    if verdict.reason and value == "report":
+        return verdict.reason.sentence
+    if verdict.reason is Abstention.RANGE:
+        return "The cell gives a range of categories."
     return "The density is not one of a, b, c and d."
 
 

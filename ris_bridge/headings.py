@@ -29,7 +29,7 @@ HEADINGS = {
         *("befund", "befundtext", "compte rendu", "texte du compte rendu"),
         *("informe", "texto del informe"),
     ),
-    "race": (*("race", "patient race", "race/ethnicity", "race or ethnicity", "raza"),),
+    "race": ("race", "patient race", "race/ethnicity", "race or ethnicity", "raza"),
     "status": ("report status", "result status", "befundstatus", "status", "statut", "estado"),
     "source": ("density source", "density method", "source", "quelle", "fuente"),
     # These stand in where a file has no column of the kind above.

@@ -1,14 +1,15 @@
 """Radiologists' categories, for training and validation."""
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from agent.cli.options import Home, Json, open_site
 from agent.terminal import Ticker, print_json, print_table, say, warn
+from birads.label import Language
 
 if TYPE_CHECKING:
     from agent.workflows.labels.account import Account, Listed
@@ -19,7 +20,6 @@ app = typer.Typer(no_args_is_help=True)
 _ROWS_SHOWN = 50
 _EXAMPLES_SHOWN = 5
 
-Language = Literal["en", "de", "fr", "es"]
 Encoding = Annotated[str, typer.Option(metavar="NAME", help="Such as cp1252.")]
 
 
@@ -147,9 +147,7 @@ def _print_import(imported: "Imported", dry_run: bool) -> None:
     if len(imported.rejected) > _ROWS_SHOWN:
         say("More rows were rejected. --json lists them all.")
     if loose := imported.matched_loosely:
-        rows = ", ".join(map(str, loose[:_EXAMPLES_SHOWN])) + (
-            ", ..." * bool(loose[_EXAMPLES_SHOWN:])
-        )
+        rows = _first_few(loose)
         say(f"{len(loose)} fit one study with other leading zeros or letter case: rows {rows}.")
     stored = "Nothing was stored." if dry_run else f"{imported.stored} were new or changed."
     say(f"Read {len(imported.labels)} labels and rejected {len(imported.rejected)} rows. {stored}")
@@ -183,6 +181,9 @@ def _mix(counts: Mapping[Any, int]) -> str:
 
 
 def _some(listed: "Listed") -> str:
-    names = listed.examples[:_EXAMPLES_SHOWN]
-    more = ", ..." if listed.count > len(names) else ""
-    return f"{listed.count}: {', '.join(names)}{more}" if names else "0"
+    return f"{listed.count}: {_first_few(listed.examples)}" if listed.count else "0"
+
+
+def _first_few(items: Sequence[object]) -> str:
+    more = ", ..." if len(items) > _EXAMPLES_SHOWN else ""
+    return ", ".join(map(str, items[:_EXAMPLES_SHOWN])) + more

@@ -43,10 +43,9 @@ class Labelling(Value):
     subgroups: bool = False
 
     def takes_influenced(self, split: Split) -> bool:
-        return self.influenced == "everywhere" or (self.influenced, split) == (
-            "training",
-            Split.TRAIN,
-        )
+        if self.influenced == "training":
+            return split is Split.TRAIN
+        return self.influenced == "everywhere"
 
 
 class Hl7(Value):

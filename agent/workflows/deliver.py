@@ -98,7 +98,6 @@ def _prepare(site: Site, study: str) -> dict[Entry, Dataset]:
 def _document(
     site: Site, entry: Entry, entries: list[Entry], result: Result, identity: Identity
 ) -> Document:
-    results = {each.revision: each for _, each in site.studies.revisions(entry.study_uid)}
     sop_class = wanted_classes(site.live_settings.results).get(entry.kind, entry.sop_class)
     if site.facts.get(DEVICE_UID) is None:
         site.facts.set(DEVICE_UID, new_uid())
@@ -114,7 +113,8 @@ def _document(
         device_uid=site.facts.get(DEVICE_UID),
         replaced=[
             Replaced(
-                Instance(each.sop_class, each.series_uid, each.sop_uid), results[each.revision]
+                Instance(each.sop_class, each.series_uid, each.sop_uid),
+                site.studies.result(each.study_uid, each.revision),
             )
             for each in earlier
             if each.kind == entry.kind

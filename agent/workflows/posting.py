@@ -27,12 +27,12 @@ from birads.result import Result
 from store.queue import Job, Priority
 from store.site.outbox import Entry, State
 
-SWITCHED_OFF = "The site has switched this off. See results.pacs and results.ris."
-NO_IDENTITY = "The patient's name and ID are not kept. Send the study again."
-NO_PROMOTED_MODEL = "No promoted model stands behind this result."
+_SWITCHED_OFF = "The site has switched this off. See results.pacs and results.ris."
+_NO_IDENTITY = "The patient's name and ID are not kept. Send the study again."
+_NO_PROMOTED_MODEL = "No promoted model stands behind this result."
 _OLD = "The study is older than dicom.old_after_days."
 _NO_PATIENT = "The study does not name exactly one patient."
-WITHHELD = "The result is withheld. See labels.withhold_share."
+_WITHHELD = "The result is withheld. See labels.withhold_share."
 _NO_MAMMOGRAM = "The study holds no mammogram."
 
 _RECHECK_SECONDS = 0.5
@@ -79,19 +79,17 @@ def post(site: Site, result: Result, patient: str | None) -> None:
 
 def cleared(site: Site, entry: Entry) -> tuple[Result, Identity] | None:
     """What an entry that is due says, and of whom. If it may no longer go, it is held instead."""
-    result = {each.revision: each for _, each in site.studies.revisions(entry.study_uid)}[
-        entry.revision
-    ]
+    result = site.studies.result(entry.study_uid, entry.revision)
     identity = site.identities.get(entry.study_uid, entry.patient)
     if entry.kind not in wanted_classes(site.live_settings.results):
-        site.outbox.give_up(entry, State.HELD, SWITCHED_OFF)
+        site.outbox.give_up(entry, State.HELD, _SWITCHED_OFF)
     elif not (result.model and site.models.was_promoted(result.model.id)):
-        site.outbox.give_up(entry, State.HELD, NO_PROMOTED_MODEL)
+        site.outbox.give_up(entry, State.HELD, _NO_PROMOTED_MODEL)
         assess_again(site, [entry.study_uid])
     elif identity is None:
-        site.outbox.give_up(entry, State.HELD, NO_IDENTITY)
+        site.outbox.give_up(entry, State.HELD, _NO_IDENTITY)
     elif is_withheld(site, result):
-        site.outbox.give_up(entry, State.HELD, WITHHELD)
+        site.outbox.give_up(entry, State.HELD, _WITHHELD)
     else:
         return result, identity
     return None
@@ -136,7 +134,7 @@ def keep_identity(site: Site, reading: Reading, reconsider: Callable[[str], None
 
 def retake_corrections(site: Site) -> None:
     """A correction to PACS that was held for want of a model is made anew once one serves."""
-    assess_again(site, site.outbox.held_corrections(NO_PROMOTED_MODEL))
+    assess_again(site, site.outbox.held_corrections(_NO_PROMOTED_MODEL))
 
 
 def assess_again(site: Site, studies: Iterable[str]) -> None:
@@ -161,9 +159,9 @@ def _objection(
     study = site.studies.get(result.study_instance_uid or "")
     assert study is not None
     if result.model is None:
-        return NO_PROMOTED_MODEL
+        return _NO_PROMOTED_MODEL
     if is_withheld(site, result):
-        return WITHHELD
+        return _WITHHELD
     if not has_gone:
         if not was_due and is_old(site, study.study_date):
             return _OLD
@@ -171,7 +169,7 @@ def _objection(
             return _NO_MAMMOGRAM
         if patient is None:
             return _NO_PATIENT
-    return None if site.identities.get(study.uid, patient) else NO_IDENTITY
+    return None if site.identities.get(study.uid, patient) else _NO_IDENTITY
 
 
 def _is_news(entries: list[Entry], revision: int, gist: str, held: str | None) -> bool:

@@ -96,7 +96,7 @@ def status_of(site: Site) -> Status:
     running, dicom = lock.is_held(site.lock), site.settings.dicom
     pending, stored = site.spool.count(), site.catalogue.count_by_reason()
     labelled, patients = site.cohorts.count()
-    federation = None
+    serving, federation = site.models.serving_id(), None
     if membership := site.membership():
         connection = (site.facts.get(CONNECTION) or "connecting") if running else "stopped"
         federation = Federation(
@@ -121,19 +121,16 @@ def status_of(site: Site) -> Status:
         backfill=progress_of(site),
         studies=StudyCounts(site.studies.count(), labelled, site.queue.count(ASSESS)),
         patients=patients,
-        model=site.models.serving_id(),
-        model_objection=_objection(site),
+        model=serving,
+        model_objection=_objection(site, serving) if serving else None,
         failing_jobs=site.queue.count_failing(),
         federation=federation,
         sent={kind: Sent(*totals) for kind, totals in site.audit.totals(SENT).items()},
     )
 
 
-def _objection(site: Site) -> str | None:
+def _objection(site: Site, serving: str) -> str | None:
     """Why the model that serves does not pass, if it was promoted by force."""
-    serving = site.models.serving_id()
-    if serving is None:
-        return None
     report = site.models.get(serving).validation
     return report.objection(site.settings.validation) if report else "it was not validated"
 

@@ -15,6 +15,7 @@ from typing import Any
 from hl7.mllp import start_hl7_server
 
 from birads.errors import DensaError
+from enrollment.names import addresses_of
 from ris_bridge.messages.writing import acknowledgement
 
 log = logging.getLogger(__name__)
@@ -156,9 +157,8 @@ def _is_listed(address: str, senders: tuple[str, ...]) -> bool:
             if ip_address(address) in ip_network(sender, strict=False):
                 return True
         except ValueError:
-            try:
-                if address in socket.gethostbyname_ex(sender)[2]:
-                    return True
-            except (OSError, UnicodeError):
+            if address in (addresses := addresses_of(sender)):
+                return True
+            if not addresses:
                 log.warning("The host name %s in hl7.senders does not resolve.", sender)
     return False

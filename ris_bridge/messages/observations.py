@@ -18,7 +18,6 @@ _TEXT_TYPES = ("TX", "FT", "ST", "")
 _CODED_TYPES = ("CE", "CWE", "CNE", "IS", "ID", "NM")
 _WITHDRAWN = ("D", "W", "X")
 _DENSITY_NAMES = {plain(each) for each in HEADINGS["density"]}
-_SILENT = (Abstention.NOT_STATED, Abstention.NO_CATEGORY)
 _DOUBTS = (Abstention.CONTRADICTION, Abstention.RANGE, Abstention.UNCERTAIN)
 
 
@@ -50,7 +49,7 @@ def read_observations(
         elif kind in _TEXT_TYPES:
             lines.append(each.text(5))
     verdict = _combined(coded, all(sided), _read_lines(lines, language))
-    if verdict.reason in _SILENT:
+    if verdict.is_silent:
         return Verdict(reason=next(e for e in Abstention if e in {*left_out, verdict.reason}))
     return verdict
 
@@ -83,13 +82,14 @@ def _coded(observation: Segment, language: Language) -> Verdict | None:
 
 def _read_lines(lines: Sequence[str], language: Language) -> Verdict:
     """Most systems send a segment for each line. Some cut the text anywhere, even in a word."""
-    whole = "".join(lines)
-    if len(lines) > 2 and len({len(each) for each in lines[:-1]}) == 1 and lines[0]:
-        cut = parse_report(whole, language)
-        if cut.reason not in _SILENT:
-            return cut
+    is_cut = len(lines) > 2 and len({len(each) for each in lines[:-1]}) == 1 and lines[0]
+    glued = parse_report("".join(lines), language) if is_cut else None
+    if glued and not glued.is_silent:
+        return glued
     verdict = parse_report("\n".join(lines), language)
-    return parse_report(whole, language) if verdict.reason in _SILENT and lines[1:] else verdict
+    if verdict.is_silent and lines[1:]:
+        return glued or parse_report("".join(lines), language)
+    return verdict
 
 
 def _combined(coded: Sequence[Verdict], by_side: bool, written: Verdict) -> Verdict:

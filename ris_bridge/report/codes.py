@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator
 from functools import cache
 
 from birads.density import Density
+from birads.label import Edition
 from ris_bridge.report.mention import Mention
 from ris_bridge.report.text import REACH, Text
 from ris_bridge.report.vocabulary import Vocabulary, words
@@ -19,6 +20,7 @@ CODES = {
     for grade, code in enumerate(codes)
 }
 
+_Found = re.Match[str] | None
 _CODE = r"(?:[a-d1-4]|iv|i{1,3})(?![a-z0-9'])"
 _ANYWHERE = re.compile(rf"(?:(?<![a-z0-9'])|(?<=\bacr)){_CODE}")
 _SYSTEM = r"(?:acr|bi-? ?rads)"
@@ -32,6 +34,10 @@ _GERMAN_ABBREVIATION = re.compile(
     r"(?<!acr )(?<!typ )(a\. ?e\.|d\. ?(h\.|(brust|drusen|parenchym|mamma)\w*s\b))"
 )
 _NAMES_DENSITY = re.compile(r"densi|dichte|compos|zusammen|typ|muster|pattern|patron")
+
+
+def edition_of(code: str) -> Edition:
+    return 5 if code in "abcd" else 4
 
 
 class _Grammar:
@@ -86,7 +92,7 @@ class CodeFinder:
                 start,
                 self._last_end,
                 density,
-                5 if match[0] in "abcd" else 4,
+                edition_of(match[0]),
                 is_code=True,
                 others=others - {density},
             )
@@ -122,7 +128,9 @@ class CodeFinder:
         if topic and grammar.after_lesion.search(lead):
             return False
         if code not in "abcd":
-            return self._is_density_numeral(code, lead, stands_alone or has_side)
+            return self._is_density_numeral(
+                code, lead, system, kind, topic, stands_alone or has_side
+            )
         if topic and topic[0] == "density " and after.startswith(":") and not is_described:
             return False  # a finding, lettered
         if system or (topic and (kind or stands_alone or _NAMES_DENSITY.search(topic["name"]))):
@@ -136,12 +144,11 @@ class CodeFinder:
             or grammar.about_density.search(text.before(start))
         )
 
-    def _is_density_numeral(self, code: str, lead: str, stands_alone: bool) -> bool:
-        grammar = self._grammar
-        system, kind = grammar.after_system.search(lead), grammar.after_kind.search(lead)
+    def _is_density_numeral(
+        self, code: str, lead: str, system: _Found, kind: _Found, topic: _Found, stands_alone: bool
+    ) -> bool:
         if system and system["name"] == "acr" and self._cues.acr_numerals:
             return not re.search(r"bi-? ?rads\W{0,3}acr|assessment|final|fun[ck]tion", lead[-30:])
-        topic = grammar.after_topic.search(lead)
         if topic is None:
             return False
         way = topic["way"].replace("bi-rads", "")

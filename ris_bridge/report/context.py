@@ -163,7 +163,7 @@ class Context:
             return False
         if len(paragraph) - heading <= len(before):
             return True
-        is_finding = words(f"{self._cues.present}").search(before)
+        is_finding = words(self._cues.present).search(before)
         return not is_finding and bool(_ANY_HEADING.search(self._text.plain, start, start + 400))
 
 

@@ -57,8 +57,10 @@ def parse_report(raw: str, language: Language) -> Verdict:
     if not standing or any(each.objection in _DOUBTS for each in corrections or claims):
         return Verdict(reason=_reason(corrections or claims, text, cues, context))
     density = _agreed(standing)
-    is_undone = _is_retracted(text, cues) or _is_denied(density, claims, text, cues, context)
-    if density is None or (is_undone and not corrections):
+    if density is None or (
+        not corrections
+        and (_is_retracted(text, cues) or _is_denied(density, claims, text, cues, context))
+    ):
         return Verdict(reason=Abstention.CONTRADICTION)
     editions = {each.mention.edition for each in standing} - {None}
     return Verdict(density, edition=editions.pop() if len(editions) == 1 else None)
@@ -104,12 +106,8 @@ def _with_lists(claims: list[_Claim], text: Text) -> list[_Claim]:
         is_ticked = len({each.objection is Abstention.TEMPLATE for each in members}) > 1
         if grades in ([0, 1, 2, 3], [3, 2, 1, 0]) and is_close and not is_ticked:
             listed.update(each.mention for each in members)
-    return [
-        replace(each, objection=Abstention.TEMPLATE)
-        if not each.objection and (each.mention in listed or len(each.mention.others) > 1)
-        else each
-        for each in claims
-    ]
+    listed.update(each.mention for each in claims if len(each.mention.others) > 1)
+    return _objected(claims, listed, Abstention.TEMPLATE)
 
 
 def _line_of(run: list[_Claim], at: int, text: Text) -> list[_Claim]:
@@ -135,9 +133,14 @@ def _with_ranges(claims: list[_Claim], text: Text, cues: Vocabulary) -> list[_Cl
             and not words(f"{cues.left}|{cues.right}").search(way)
         ):
             ranges.add(first.mention)
+    return _objected(claims, ranges, Abstention.RANGE)
+
+
+def _objected(claims: list[_Claim], mentions: set[Mention], objection: Abstention) -> list[_Claim]:
+    """An earlier objection stands."""
     return [
-        replace(each, objection=Abstention.RANGE)
-        if each.mention in ranges and not each.objection
+        replace(each, objection=objection)
+        if each.mention in mentions and not each.objection
         else each
         for each in claims
     ]
@@ -154,9 +157,9 @@ def _with_sides(claims: list[_Claim], text: Text, cues: Vocabulary) -> list[_Cla
 def _sided(claims: list[_Claim], text: Text, cues: Vocabulary) -> Iterator[_Claim]:
     """A sentence names each side either before its category, or after it, or stands under one."""
     sides = words(f"(?P<left>{cues.left})|{cues.right}")
-    sides_lead = sides.search(text.before(claims[0].mention.start))
     start = claims[0].mention.start
-    heading = text.before(start, 1).removesuffix(text.before(start))
+    lead = text.before(start)
+    sides_lead, heading = sides.search(lead), text.before(start, 1).removesuffix(lead)
     headed = [*sides.finditer(heading)] if len(heading.split()) <= 3 else []
     for claim in claims:
         if sides_lead:
@@ -206,13 +209,13 @@ def _is_retracted(text: Text, cues: Vocabulary) -> bool:
 
 
 def _is_denied(
-    density: Density | None,
+    density: Density,
     claims: Sequence[_Claim],
     text: Text,
     cues: Vocabulary,
     context: Context,
 ) -> bool:
-    if density is None or any(
+    if any(
         each.objection is Abstention.NEGATION and each.mention.density == density and not each.side
         for each in claims
     ):

@@ -30,3 +30,8 @@ class Verdict:
     density: Density | None = None
     reason: Abstention | None = None
     edition: Edition | None = None
+
+    @property
+    def is_silent(self) -> bool:
+        """Whether there is neither a category nor anything against one."""
+        return self.reason in (Abstention.NOT_STATED, Abstention.NO_CATEGORY)

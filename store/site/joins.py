@@ -38,7 +38,7 @@ _IDS_ARE_COMPARABLE = """
         WHERE report.patient NOT NULL ORDER BY report.id DESC LIMIT 200)
 """
 _CANDIDATE = f"""
-    labels.id, influenced, recorded_at, coalesce(person, labels.patient),
+    recorded_at, coalesce(person, labels.patient),
     EXISTS (SELECT 1 FROM patients WHERE pseudonym IN (labels.patient, person)),
     {", ".join(f"labels.{column}" for column in COLUMNS)}
 """
@@ -72,13 +72,14 @@ class Joins:
     def without_study(self) -> Iterator[list[Candidate]]:
         """The history of each accession number or UID that no study answers to."""
         rows = self._db.stream(
-            f"""SELECT coalesce(labels.match_key, study_uid) AS name, {_CANDIDATE}
+            f"""SELECT coalesce(labels.match_key, study_uid) AS name, labels.accession,
+                       influenced, {_CANDIDATE}
                 FROM labels LEFT JOIN aliases USING (patient)
                 WHERE {IS_STORED} AND NOT EXISTS (SELECT 1 FROM studies AS s WHERE {_NAMES_IT})
                 ORDER BY name, labels.accession, labels.id"""
         )
-        for _, group in groupby(rows, itemgetter(0, 8)):
-            yield [_candidate(*row[1:]) for row in group]
+        for _, group in groupby(rows, itemgetter(0, 1)):
+            yield [_candidate(*row[2:]) for row in group]
 
     def _joined(self, uid: str | None) -> Iterator[JoinedStudy]:
         with self._db.snapshot():
@@ -89,8 +90,10 @@ class Joins:
                 persons[accession].update(people.split(","))
                 spellings[key].add(accession)
             comparable = bool(self._db.value(_IDS_ARE_COMPARABLE))
+            # The times catch a label that was not yet this study's when it came.
             rows = self._db.stream(
-                f"""SELECT s.uid, recorded_at > s.shown_at, {_CANDIDATE} FROM studies AS s
+                f"""SELECT s.uid, labels.id, influenced OR recorded_at > s.shown_at, {_CANDIDATE}
+                    FROM studies AS s
                     LEFT JOIN labels ON {_NAMES_IT} AND {IS_STORED}
                     LEFT JOIN aliases ON aliases.patient = labels.patient
                     WHERE {"s.uid = :uid" if uid else "true"} ORDER BY s.uid, labels.id""",
@@ -103,16 +106,12 @@ class Joins:
                 person = None if "," in people else people
                 is_shared, has_lookalike = len(persons[accession]) > 1, len(spellings[key]) > 1
                 subject = Subject(study, accession, person, is_shared, has_lookalike, comparable)
-                # The times catch a label that was not yet this study's when it came.
-                candidates = [_candidate(r[2], r[1] or r[3], *r[4:]) for r in group if r[2]]
-                joined = join(subject, candidates)
+                joined = join(subject, [_candidate(*row[2:]) for row in group if row[1]])
                 split = Split(split) if person else None
                 yield JoinedStudy(study, accession, day, age, person, split, bool(usable), joined)
 
 
 def _candidate(
-    number: int, influenced: int, recorded_at: str, person: str | None, known: int, *label: Any
+    influenced: int | None, recorded_at: str, person: str | None, known: int, *label: Any
 ) -> Candidate:
-    return Candidate(
-        number, Label.stored(*label), bool(influenced), recorded_at, person, bool(known)
-    )
+    return Candidate(Label.stored(*label), bool(influenced), recorded_at, person, bool(known))

@@ -64,6 +64,10 @@ class Studies:
         )
         return Result.model_validate_json(body) if body else None
 
+    def result(self, uid: str, revision: int) -> Result:
+        sql = "SELECT body FROM results WHERE study_uid = ? AND revision = ?"
+        return Result.model_validate_json(self._db.value(sql, [uid, revision]))
+
     def revisions(self, uid: str) -> list[tuple[str, Result]]:
         """All of a study's results, oldest first, each with the time when it was made."""
         rows = self._db.rows("SELECT * FROM results WHERE study_uid = ? ORDER BY revision", [uid])

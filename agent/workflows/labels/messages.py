@@ -60,9 +60,9 @@ def answer_message(site: Site, block: bytes) -> bytes:
 def _take_merges(site: Site, message: Message) -> None:
     with site.db.transaction():
         outcome = "merge_without_images"
-        for pair in list(read_merges(message)):
-            merge_patients(site, *_as_in_pacs(site, pair), source="hl7")
-            if any(map(site.patients.is_known, site.patients.resolve(*_as_in_pacs(site, pair)))):
+        for pair in [_as_in_pacs(site, each) for each in read_merges(message)]:
+            merge_patients(site, *pair, source="hl7")
+            if any(map(site.patients.is_known, site.patients.resolve(*pair))):
                 outcome = "merge"
         site.message_counts.add(outcome)
 

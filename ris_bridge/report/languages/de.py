@@ -31,9 +31,9 @@ VOCABULARY = Vocabulary(
     },
     fourth_edition=r"fetttransparent\w*|fibro-?glandulare strukturen|inhomogen\w* dicht\w*",
     topic=(
-        r"(brust|drusen|parenchym|gewebe?s?|rontgen|drusenkorper|drusengewebs|brustdrusen"
-        r"|mamma|brustgewebs)?-?dichte(grad|typ|kategorie|klasse|stufe|index|klassifikation"
-        r"|einstufung)?|(parenchym|gewebe?s?|drusen|drusenkorper)(typ|muster|zusammensetzung)"
+        r"(brust|drusen|parenchym|gewebe?s?|rontgen|drusenkorper|drusengewebs|brustdrusen|mamma"
+        r"|brustgewebs)?-?dichte(grad|typ|kategorie|klasse|stufe|index|klassifikation|einstufung)?"
+        r"|(parenchym|gewebe?s?|drusen|drusenkorper)(typ|muster|zusammensetzung)"
         r"|(brust)?zusammensetzung|drusenkorper|drusenparenchym|drusengewebe"
     ),
     breast=_BREAST,
@@ -41,81 +41,94 @@ VOCABULARY = Vocabulary(
     link=(
         r"ist|sind|der|des|die|vom|nach|gemass|gem|entspricht|entsprechend|einem|einer|brust"
         r"|bruste|mamma|beidseits|beidseitig|beiderseits|bds|beider|parenchyms?|drusen\w+"
-        r"|unverandert|weiterhin|aktuell"
-        r"|jetzt|nun|heute|insgesamt|visuell|korrigiert|auf|zu|lautet|richtig|korrekt|wird|war"
-        r"|nicht|mehr|links|rechts|li|re|betragt|mit|als|damals|zuvor"
+        r"|unverandert|weiterhin|aktuell|jetzt|nun|heute|insgesamt|visuell|korrigiert|auf|zu"
+        r"|lautet|richtig|korrekt|wird|war|nicht|mehr|links|rechts|li|re|betragt|mit|als|damals"
+        r"|zuvor"
     ),
     dense=rf"(?<!wenig )(?<!ig )(?<!gering )(?<!mittel )dichte[rs]? {_BREAST}",
     not_dense=r"nicht dicht",
     lesion=(
-        r"tumor|formation|"
-        r"\w{0,10}(herd|herde|herdbefund|knoten|lasion|verschattung|raumforderung|kalk|zyste"
-        r"|verkalkung(en)?)|lipom|hamartom|hilus|asymmetrie|fokal\w*|umschrieben\w*|narbe|leber"
-        r"|implantat\w*"
+        r"tumor|formation|\w{0,10}(herd|herde|herdbefund|knoten|lasion|verschattung|raumforderung"
+        r"|kalk|zyste|verkalkung(en)?)|lipom|hamartom|hilus|asymmetrie|fokal\w*|umschrieben\w*"
+        r"|narbe|leber|implantat\w*"
     ),
-    negation=r"keineswegs|kaum|"
-    r"kein\w{0,2}|nicht|weder|noch(?= \w+ dicht)|ohne|statt|anstatt|anstelle|nie",
+    negation=(
+        r"keineswegs|kaum|kein\w{0,2}|nicht|weder|noch(?= \w+ dicht)|ohne|statt|anstatt|anstelle"
+        r"|nie"
+    ),
     naming=r"bezeichn\w+|einstuf\w+|eingestuft|einzustufen|sprechen|erreich\w+|werten",
-    denial=r"(liegt|liegen|besteht|bestehen|trifft|findet sich|ist|sind) (\w+ ){0,5}nicht (mehr )?"
-    r"(vor|zu|vorhanden|gegeben|nachweisbar|erkennbar)|(besteht|bestehen) (\w+ ){0,2}nicht"
-    r"|nicht (mehr )?(nachweisbar|vorhanden|zutreffend)|nein",
-    location=r"bei|beim|in|im|innerhalb|trotz|aufgrund|wegen|infolge|durch|mit|und|aber|sondern"
-    r"|jedoch|vor|des",
+    denial=(
+        r"(liegt|liegen|besteht|bestehen|trifft|findet sich|ist"
+        r"|sind) (\w+ ){0,5}nicht (mehr )?(vor|zu|vorhanden|gegeben|nachweisbar|erkennbar)"
+        r"|(besteht|bestehen) (\w+ ){0,2}nicht|nicht (mehr )?(nachweisbar|vorhanden|zutreffend)"
+        r"|nein"
+    ),
+    location=(
+        r"bei|beim|in|im|innerhalb|trotz|aufgrund|wegen|infolge|durch|mit|und|aber|sondern|jedoch"
+        r"|vor|des"
+    ),
     past=(
-        r"schwester|mutter|tochter|"
-        r"vor(aufnahme|untersuchung|befund|mammogra\w{3,5}|jahr|bericht)\w{0,6}|vu|zuvor|vormals"
-        r"|damal\w+|fruher\w*|ehemals|vorher\w*|vorbeschrieben\w*|anamnes\w+|war|waren|bestand"
-        r"|zeigte|zeigten|letzte\w?|zuletzt|ursprunglich|seinerzeit|auswartig\w*|(19|20)\d\d"
-        r"|bisher|von(?= acr)"
+        r"schwester|mutter|tochter|vor(aufnahme|untersuchung|befund|mammogra\w{3,5}|jahr"
+        r"|bericht)\w{0,6}|vu|zuvor|vormals|damal\w+|fruher\w*|ehemals|vorher\w*|vorbeschrieben\w*"
+        r"|anamnes\w+|war|waren|bestand|zeigte|zeigten|letzte\w?|zuletzt|ursprunglich|seinerzeit"
+        r"|auswartig\w*|(19|20)\d\d|bisher|von(?= acr)"
     ),
     past_tense=r"war|waren|bestand|zeigten?|damals|beschrieben|noch",
     change=r"von .{1,50} (auf|zu)",
-    earlier_exam=r"zuvor|vormals|"
-    r"vor(aufnahme|untersuchung|befund|mammogra\w{3,5}|jahr)\w{0,2}|damals|fruher"
-    r"|letzte\w?|(19|20)\d\d",
+    earlier_exam=(
+        r"zuvor|vormals|vor(aufnahme|untersuchung|befund|mammogra\w{3,5}|jahr)\w{0,2}|damals"
+        r"|fruher|letzte\w?|(19|20)\d\d"
+    ),
     present=(
         r"jetzt|nun|nunmehr|aktuell\w*|heute|heutig\w+|weiterhin|unverandert\w*|erneut|wiederum"
         r"|nach wie vor|konstant\w*|inzwischen|mittlerweile|(zeigt|zeigen|findet) sich|sind"
     ),
-    comparison=r"vergleich\w*|verglichen|gegenuber|wie|seit|unverandert\w*|konstant\w*|idem"
-    r"|\w{0,6}anderung|\w{0,6}konstanz|analog|entsprechend|auch",
-    history_heading=r"anamnese|(rechtfertigende )?indikation|klinik|fragestellung"
-    r"|klinische angaben",
-    hedge=r"moglicherweise|fraglich\w*|eventuell|evtl|vermutlich|wahrscheinlich|grenzwertig\w*"
-    r"|grenzbereich|ubergang",
-    boilerplate=(
-        r"\w*hinweis(?=:)|aufgeklart|\w*kassen|kosten|"
-        r"skala|teilnehmerinnen|"
-        r"bedeutet|"
-        r"wenn|falls|sofern|ob(?= \w)|frauen|jede \w+ frau|patientinnen"
-        r"|ihre?[mnrs]?(?! patientin)|ihnen|z\. ?b|entweder"
-        r"|kategorien|man|generell|allgemein\w*|grundsatzlich"
+    comparison=(
+        r"vergleich\w*|verglichen|gegenuber|wie|seit|unverandert\w*|konstant\w*|idem"
+        r"|\w{0,6}anderung|\w{0,6}konstanz|analog|entsprechend|auch"
     ),
-    letter=r"gut zu wissen|wussten sie|was (ist|bedeutet)|allgemeiner? (hinweis"
-    r"|information)|vier (\w+ )?(stufen|gruppen|kategorien)|"
-    r"ihrer? mammogra\w+|"
-    r"(geehrte|liebe) patientin|patient(en|innen)-?(information|hinweis|brief)\w*"
-    r"|(hinweis|information)\w* (fur|an) (die |unsere )?patientin\w*",
+    history_heading=(
+        r"anamnese|(rechtfertigende )?indikation|klinik|fragestellung|klinische angaben"
+    ),
+    hedge=(
+        r"moglicherweise|fraglich\w*|eventuell|evtl|vermutlich|wahrscheinlich|grenzwertig\w*"
+        r"|grenzbereich|ubergang"
+    ),
+    boilerplate=(
+        r"\w*hinweis(?=:)|aufgeklart|\w*kassen|kosten|skala|teilnehmerinnen|bedeutet|wenn|falls"
+        r"|sofern|ob(?= \w)|frauen|jede \w+ frau|patientinnen|ihre?[mnrs]?(?! patientin)|ihnen"
+        r"|z\. ?b|entweder|kategorien|man|generell|allgemein\w*|grundsatzlich"
+    ),
+    letter=(
+        r"gut zu wissen|wussten sie|was (ist|bedeutet)|allgemeiner? (hinweis|information)"
+        r"|vier (\w+ )?(stufen|gruppen|kategorien)|ihrer? mammogra\w+|(geehrte|liebe) patientin"
+        r"|patient(en|innen)-?(information|hinweis|brief)\w*|(hinweis|information)\w* (fur"
+        r"|an) (die |unsere )?patientin\w*"
+    ),
     software=r"\w{0,12}software\w*|automati\w+|algorithm\w+|computer\w+|volumetri\w+|ki",
     alternative=r"bis|oder|bzw\.?|ubergang zu",
     half_phrase=r"(in)?homogen\w*|heterogen\w*|massig\w*|mittel\w*",
     between=r"zwischen",
-    left=r"l|"
-    r"links|linke[mnrs]?|linksseitig\w*|li",
-    right=r"r|"
-    r"rechts|rechte[mnrs]?|rechtsseitig\w*|re",
+    left=r"l|links|linke[mnrs]?|linksseitig\w*|li",
+    right=r"r|rechts|rechte[mnrs]?|rechtsseitig\w*|re",
     correction=r"korrektur|korrigiert\w*|korrekt|richtig\w*|berichtig\w+|revidiert",
-    retraction=r"\w*fehler|"
-    r"falsch\w*|irrtum\w*|versehentlich\w*|gestrichen|fehlerhaft\w*|ungultig"
-    r"|widerruf\w*|zuruckge(zogen|nommen)",
+    retraction=(
+        r"\w*fehler|falsch\w*|irrtum\w*|versehentlich\w*|gestrichen|fehlerhaft\w*|ungultig"
+        r"|widerruf\w*|zuruckge(zogen|nommen)"
+    ),
     mammography=r"\w{0,12}mammogra\w+|tomosynthese|mlo|mx",
-    other_modality=r"mrt|mrm|mr(-mammogra\w+)?|\w{0,6}kernspin\w*|magnetresonanz\w*"
-    r"|\w{0,6}sonogra\w+|\w{0,6}ultraschall\w*|ct|echotextur|hintergrund(anreicherung|enhancement)",
-    advice=r"empf\w+|erganz\w+|erwag\w+|vergleich\w*|zusatzlich\w*|ggf|sinnvoll|kann|siehe"
-    r"|anamnese|vorbefund",
-    function_words=r"de[mnrs]|die|das|ein\w{0,2}|kein\w{0,2}|nicht|und|oder|bis|mit|bei"
-    r"|in|im|zu[mr]?"
-    r"|vo[mn]|ist|sind|war|als|ohne|acr",
+    other_modality=(
+        r"mrt|mrm|mr(-mammogra\w+)?|\w{0,6}kernspin\w*|magnetresonanz\w*|\w{0,6}sonogra\w+"
+        r"|\w{0,6}ultraschall\w*|ct|echotextur|hintergrund(anreicherung|enhancement)"
+    ),
+    advice=(
+        r"empf\w+|erganz\w+|erwag\w+|vergleich\w*|zusatzlich\w*|ggf|sinnvoll|kann|siehe|anamnese"
+        r"|vorbefund"
+    ),
+    function_words=(
+        r"de[mnrs]|die|das|ein\w{0,2}|kein\w{0,2}|nicht|und|oder|bis|mit|bei|in|im|zu[mr]?|vo[mn]"
+        r"|ist|sind|war|als|ohne|acr"
+    ),
     capital_nouns=True,
     silent_letters=r"(?<=[aou])(?<![aeq]u)e(?!ll)",
 )

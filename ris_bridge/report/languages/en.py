@@ -38,84 +38,97 @@ VOCABULARY = Vocabulary(
     },
     fourth_edition=r"entirely fat|fibro[- ]?glandular densities",
     topic=(
-        r"densit(y|ies)|composition|(parenchymal|breast|tissue) (pattern|type)"
-        r"|breast (tissue|parenchyma)"
+        r"densit(y|ies)|composition|(parenchymal|breast|tissue) (pattern|type)|breast (tissue"
+        r"|parenchyma)"
     ),
     breast=_BREAST,
     kind=r"category|cat|type|grade|class|classification|pattern|score|level",
     link=(
         r"is|are|of|the|a(?= (category|type))|as|to|in|now|again|remains?|still|unchanged|stable"
         r"|breasts?|both|bilateral(ly)?|overall|assessed|classified|rated|graded|considered"
-        r"|corresponds|consistent|with|per|by|visual(ly)?|corrected|amended|revised|changed"
-        r"|should|read|be|has|been|was|were|not|previously|today|left|right|side"
+        r"|corresponds|consistent|with|per|by|visual(ly)?|corrected|amended|revised|changed|should"
+        r"|read|be|has|been|was|were|not|previously|today|left|right|side"
     ),
     dense=rf"(breasts?|tissue) {_IS} dense",
     not_dense=r"(is|are) not dense|non-?dense",
     lesion=(
-        r"lump|tumou?r|structure|"
-        r"mass(es)?|nodules?|lesions?|nodes?|hil(um|a)|(m[ai]cro)?calcifications?|cysts?|lipoma"
-        r"|hamartoma|opacity|asymmetry|focus|focal|island|patch|band|ridge|clip|implants?|liver"
-        r"|pancreas|marrow|scar|(an|small|localized|single) (\w+ )?area"
+        r"lump|tumou?r|structure|mass(es)?|nodules?|lesions?|nodes?|hil(um|a)"
+        r"|(m[ai]cro)?calcifications?|cysts?|lipoma|hamartoma|opacity|asymmetry|focus|focal|island"
+        r"|patch|band|ridge|clip|implants?|liver|pancreas|marrow|scar|(an|small|localized"
+        r"|single) (\w+ )?area"
     ),
-    negation=r"far from|hardly|originally read|"
-    r"no|not|never|neither|nor|without|non|isn't|aren't|rather than|instead of"
-    r"|negative for|absence of|less than|short of",
+    negation=(
+        r"far from|hardly|originally read|no|not|never|neither|nor|without|non|isn't|aren't"
+        r"|rather than|instead of|negative for|absence of|less than|short of"
+    ),
     naming=r"call\w*|consider\w*|describ\w+|classif\w+|qualif\w+|rated?|regard\w*|meet\w*|reach\w*",
-    denial=r"(is|are|was) (not|no longer) (present|seen|identified|evident|demonstrated|noted"
-    r"|confirmed|the case|found|observed)|(is |are )?absent|does not apply|no(?=[.;]|\s*$)",
-    location=r"in|within|among|amid|against|on|throughout|despite|given|with|but|and|although"
-    r"|however|because|due|by|background|through",
+    denial=(
+        r"(is|are|was) (not|no longer) (present|seen|identified|evident|demonstrated|noted"
+        r"|confirmed|the case|found|observed)|(is |are )?absent|does not apply|no(?=[.;]|\s*$)"
+    ),
+    location=(
+        r"in|within|among|amid|against|on|throughout|despite|given|with|but|and|although|however"
+        r"|because|due|by|background|through"
+    ),
     past=(
-        r"(was|were)(?! (also )?(obtained|performed|imaged|acquired|used|utili[sz]ed|taken))|"
-        r"sister|mother|daughter|gone from|"
-        r"previous(ly)?|prior|former(ly)?|earlier|history|hx|had|used to|originally"
-        r"|initially|in the past|last (year|time|exam\w*|study|mammogram)|ago|(19|20)\d\d"
-        r"|outside (report|study)|(changed?|decreased?|increased?|down|up|progressed) from"
+        r"(was|were)(?! (also )?(obtained|performed|imaged|acquired|used|utili[sz]ed|taken))"
+        r"|sister|mother|daughter|gone from|previous(ly)?|prior|former(ly)?|earlier|history|hx|had"
+        r"|used to|originally|initially|in the past|last (year|time|exam\w*|study|mammogram)|ago"
+        r"|(19|20)\d\d|outside (report|study)|(changed?|decreased?|increased?|down|up"
+        r"|progressed) from"
     ),
     past_tense=r"was|were|had|showed|demonstrated|reported|described|read as",
     change=r"from .{1,70} to",
     earlier_exam=r"previous(ly)?|prior|earlier|formerly|last|ago|(19|20)\d\d|in the past|outside",
     present=(
         r"now|today('s)?|current(ly)?|presently|again|still|remains?|continues?|persists?"
-        r"|persistent(ly)?|unchanged|stable|redemonstrat\w+|this (exam\w*|study)"
-        r"|(breasts?|tissue|parenchyma|there|density|composition) (is|are)|become"
+        r"|persistent(ly)?|unchanged|stable|redemonstrat\w+|this (exam\w*|study)|(breasts?|tissue"
+        r"|parenchyma|there|density|composition) (is|are)|become"
     ),
     comparison=r"compar\w+|as|like|since|than|unchanged|stable|similar|change|relative|also",
-    history_heading=r"(clinical )?(history|indications?|information|details)|reason for \w+"
-    r"|risk factors?",
-    hedge=r"rule out|r/o|query|suspected|"
-    r"possibl[ey]|probabl[ey]|perhaps|maybe|may be|might be|borderline|questionabl[ey]"
-    r"|bordering on|approaching|verging on|cannot|almost(?= (extrem|hetero))",
-    boilerplate=(
-        r"scale|volunteers|participants|"
-        r"^ ?a breast|means|"
-        r"woman in \w+|"
-        r"in general|generally|"
-        r"if|whether|when|you|your|women(?!')|people|patients(?!')|individuals|such as|e\.g"
-        r"|either|categories|defined as|is called|refers? to|law|legislation|common(ly)?"
+    history_heading=(
+        r"(clinical )?(history|indications?|information|details)|reason for \w+|risk factors?"
     ),
-    letter=r"did you know|what (is|does) (breast )?density|general (note"
-    r"|information)|(four|4) (\w+ )?(groups|levels|categories)|"
-    r"your (recent )?mammogram|"
-    r"dear (patient|ms|mrs|madam)|patient (notification|letter|notice|education)"
-    r"|(information|notice|note|letter) (for|to) (the )?patients?|lay (summary|letter)",
-    software=r"software|automated|automatic(ally)?|algorithm|computer\w*|volumetric|ai"
-    r"|artificial intelligence",
+    hedge=(
+        r"rule out|r/o|query|suspected|possibl[ey]|probabl[ey]|perhaps|maybe|may be|might be"
+        r"|borderline|questionabl[ey]|bordering on|approaching|verging on|cannot|almost(?= (extrem"
+        r"|hetero))"
+    ),
+    boilerplate=(
+        r"scale|volunteers|participants|^ ?a breast|means|woman in \w+|in general|generally|if"
+        r"|whether|when|you|your|women(?!')|people|patients(?!')|individuals|such as|e\.g|either"
+        r"|categories|defined as|is called|refers? to|law|legislation|common(ly)?"
+    ),
+    letter=(
+        r"did you know|what (is|does) (breast )?density|general (note|information)|(four"
+        r"|4) (\w+ )?(groups|levels|categories)|your (recent )?mammogram|dear (patient|ms|mrs"
+        r"|madam)|patient (notification|letter|notice|education)|(information|notice|note"
+        r"|letter) (for|to) (the )?patients?|lay (summary|letter)"
+    ),
+    software=(
+        r"software|automated|automatic(ally)?|algorithm|computer\w*|volumetric|ai"
+        r"|artificial intelligence"
+    ),
     alternative=r"to|or|versus|vs\.?|through|bordering on|verging on|approaching",
     half_phrase=r"heterogen\w+|scattered|fatty|moderately",
     between=r"between",
-    left=r"l|"
-    r"left|lt",
-    right=r"r|"
-    r"right|rt",
+    left=r"l|left|lt",
+    right=r"r|right|rt",
     correction=r"correct(ed|ion)?|should (read|be|have)|amended|revised|reclassified",
-    retraction=r"disregard\w*|(in|by) (error|mistake)|erroneous\w*|incorrect\w*"
-    r"|retracted|withdrawn|wrong",
+    retraction=(
+        r"disregard\w*|(in|by) (error|mistake)|erroneous\w*|incorrect\w*|retracted|withdrawn|wrong"
+    ),
     mammography=r"mammo\w*|tomosynthesis|dbt|ffdm|mlo",
-    other_modality=r"mri?|magnetic resonance|ultraso\w+|sonogra\w+|abus|ct|echotexture|gadolinium"
-    r"|parenchymal enhancement",
-    advice=r"recommend\w*|consider\w*|supplement\w*|suggest\w*|advis\w+|compar\w+|correlat\w+"
-    r"|prior|previous|benefit|may|if|follow\w*|additional|separately|history",
-    function_words=r"the|an?|of|is|are|was|were|not|no|and|or|to|in|with|as|than|from|previously"
-    r"|longer|if|your|have|on",
+    other_modality=(
+        r"mri?|magnetic resonance|ultraso\w+|sonogra\w+|abus|ct|echotexture|gadolinium"
+        r"|parenchymal enhancement"
+    ),
+    advice=(
+        r"recommend\w*|consider\w*|supplement\w*|suggest\w*|advis\w+|compar\w+|correlat\w+|prior"
+        r"|previous|benefit|may|if|follow\w*|additional|separately|history"
+    ),
+    function_words=(
+        r"the|an?|of|is|are|was|were|not|no|and|or|to|in|with|as|than|from|previously|longer|if"
+        r"|your|have|on"
+    ),
 )

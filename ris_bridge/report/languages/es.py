@@ -33,77 +33,92 @@ VOCABULARY = Vocabulary(
         Density.D: rf"(muy|sumamente) {_DENSE}(?!,? (y )?heterog)",
     },
     fourth_edition=r"densidades fibro[- ]?glandulares dispersas",
-    topic=r"tipo de mama|"
-    r"densidad|composicion|patron|parenquima|tejido|mamas?(?=,? (son |es )?(de )?(tipo|cat))",
+    topic=(
+        r"tipo de mama|densidad|composicion|patron|parenquima|tejido|mamas?(?=,? (son "
+        r"|es )?(de )?(tipo|cat))"
+    ),
     breast=_BREAST,
     kind=r"tipo|categoria|cat|grado|clase|clasificacion|patron",
     link=(
-        r"anteriormente|previamente|antes|"
-        r"es|son|de|del|la|las|el|en|mamas?|mamari[ao]|glandular|fibroglandular|parenquimatos[ao]"
-        r"|tejido|segun|ambas|bilateral|global|clasificada|como|corresponde|actual(mente)?|ahora"
-        r"|sigue|siendo|estable|corregida|correcta|debe|decir|ser|era|no|ya|derecha|izquierda"
-        r"|al?(?= (tipo|categoria|patron|un|acr))|una?|con|visual|radiologica|mamografic[ao]"
+        r"anteriormente|previamente|antes|es|son|de|del|la|las|el|en|mamas?|mamari[ao]|glandular"
+        r"|fibroglandular|parenquimatos[ao]|tejido|segun|ambas|bilateral|global|clasificada|como"
+        r"|corresponde|actual(mente)?|ahora|sigue|siendo|estable|corregida|correcta|debe|decir|ser"
+        r"|era|no|ya|derecha|izquierda|al?(?= (tipo|categoria|patron|un|acr))|una?|con|visual"
+        r"|radiologica|mamografic[ao]"
     ),
     dense=rf"mamas (son )?{_DENSE}(?!,? (y |de |h))",
     not_dense=rf"(no (son |es )?|poco ){_DENSE}(?!,? (y |de |h))",
-    lesion=r"formacion|tumoracion|adenopatias?|"
-    r"masas?|nodulos?|opacidad|lesion(es)?|ganglios?|hilio|(m[ai]cro)?calcificacion(es)?"
-    r"|quistes?|lipoma|hamartoma|asimetria|foco|islote|focal|imagen|cicatriz|higado|protesis",
-    negation=r"dista\w*|lejos de|deja\w+ de|donde dice|"
-    r"no|sin|ni|ningun[ao]?|nunca|ausencia|en (lugar|vez) de|descarta",
+    lesion=(
+        r"formacion|tumoracion|adenopatias?|masas?|nodulos?|opacidad|lesion(es)?|ganglios?|hilio"
+        r"|(m[ai]cro)?calcificacion(es)?|quistes?|lipoma|hamartoma|asimetria|foco|islote|focal"
+        r"|imagen|cicatriz|higado|protesis"
+    ),
+    negation=(
+        r"dista\w*|lejos de|deja\w+ de|donde dice|no|sin|ni|ningun[ao]?|nunca|ausencia|en (lugar"
+        r"|vez) de|descarta"
+    ),
     naming=r"calific\w+|consider\w+|clasific\w+|hablar|describ\w+|alcanz\w+",
-    denial=r"(ya )?no (se (observa|identifica|confirma|aprecia)n?|estan? presentes?)(?=[.;]|\s*$)"
-    r"|ausente|no(?=[.;]|\s*$)",
+    denial=(
+        r"(ya )?no (se (observa|identifica|confirma|aprecia)n?|estan? presentes?)(?=[.;]|\s*$)"
+        r"|ausente|no(?=[.;]|\s*$)"
+    ),
     location=r"en|sobre|dentro|pese|a pesar|con|pero|sino|y|aunque|debido|por|dad[ao]",
     past=(
-        r"describian|"
-        r"hermana|madre|hija|pasado de|"
-        r"previ[ao]s?|previamente|anterior(es|mente)?|antes|eran?|fue|fueron|mostraba|presentaban?"
-        r"|describia|describio|informo|antecedentes?|ultim[ao]|pasad[ao]|inicialmente"
-        r"|hace \w+ anos|(19|20)\d\d|(paso|cambio) de"
+        r"describian|hermana|madre|hija|pasado de|previ[ao]s?|previamente|anterior(es|mente)?"
+        r"|antes|eran?|fue|fueron|mostraba|presentaban?|describia|describio|informo|antecedentes?"
+        r"|ultim[ao]|pasad[ao]|inicialmente|hace \w+ anos|(19|20)\d\d|(paso|cambio) de"
     ),
-    past_tense=r"describian|"
-    r"eran?|fue|fueron|mostraba|presentaban?|describia|describio|inform(o|ad[ao]s?)",
+    past_tense=(
+        r"describian|eran?|fue|fueron|mostraba|presentaban?|describia|describio|inform(o|ad[ao]s?)"
+    ),
     change=r"(paso|pasado|cambio|cambiado) de .{1,50} al?",
-    earlier_exam=r"anteriormente|antes|"
-    r"previ[ao]s?|previamente|anterior(es)?|ultim[ao]|(19|20)\d\d|hace \w+ anos",
+    earlier_exam=(
+        r"anteriormente|antes|previ[ao]s?|previamente|anterior(es)?|ultim[ao]|(19|20)\d\d"
+        r"|hace \w+ anos"
+    ),
     present=(
         r"actual(mente|idad)?|ahora|hoy|siguen?|continuan?|persisten?|permanecen?|mantienen?"
         r"|sin cambios|estables?|nuevamente|de nuevo|son|se observan?"
     ),
     comparison=r"compar\w+|respecto|como|desde|sin cambios|estables?|similar(es)?|igual|relacion",
-    history_heading=r"indicacion|antecedentes?|motivo( de \w+)?|datos clinicos"
-    r"|(historia|informacion) clinica",
+    history_heading=(
+        r"indicacion|antecedentes?|motivo( de \w+)?|datos clinicos|(historia|informacion) clinica"
+    ),
     hedge=r"posiblemente|probablemente|quizas?|tal vez|limitrofe|en el limite|dudos[ao]",
     boilerplate=(
-        r"escala|voluntarias|participantes|"
-        r"^ ?una mama|significa|"
-        r"si(?= (?!bien)\w)|cuando|usted|sus? (mamas|senos|tejido|mamogra\w+)|mujeres|pacientes"
-        r"|por ejemplo|categorias|en caso de|en general"
+        r"escala|voluntarias|participantes|^ ?una mama|significa|si(?= (?!bien)\w)|cuando|usted"
+        r"|sus? (mamas|senos|tejido|mamogra\w+)|mujeres|pacientes|por ejemplo|categorias"
+        r"|en caso de|en general"
     ),
-    letter=r"sabia( usted)? que|que es la densidad|nota informativa"
-    r"|informacion general|cuatro (\w+ )?(grupos|niveles|categorias)|"
-    r"su mamografia|"
-    r"(estimada|querida) (paciente|senora|usuaria)"
-    r"|(informacion|nota|aviso|carta) (para|a) (la |las )?pacientes?",
-    software=r"programa|"
-    r"software|programa informatico|automati\w+|algoritm\w+|volumetri\w+|ia"
-    r"|inteligencia artificial",
+    letter=(
+        r"sabia( usted)? que|que es la densidad|nota informativa|informacion general"
+        r"|cuatro (\w+ )?(grupos|niveles|categorias)|su mamografia|(estimada|querida) (paciente"
+        r"|senora|usuaria)|(informacion|nota|aviso|carta) (para|a) (la |las )?pacientes?"
+    ),
+    software=(
+        r"programa|software|programa informatico|automati\w+|algoritm\w+|volumetri\w+|ia"
+        r"|inteligencia artificial"
+    ),
     alternative=r"a|o|u|hasta",
     half_phrase=r"heterogene\w+|moderadamente",
     between=r"entre",
     left=r"izquierd[ao]|izq|mi",
     right=r"derech[ao]|der|dcha|md",
-    correction=r"correccion|corrige|corregid[ao]|correct[ao]|rectific\w+|debe (decir|ser|leerse)"
-    r"|reclasific\w+|fe de erratas",
-    retraction=r"anula\w*|error|errone[ao]s?|erroneamente|incorrect[ao]s?"
-    r"|no tener en cuenta|se retira",
+    correction=(
+        r"correccion|corrige|corregid[ao]|correct[ao]|rectific\w+|debe (decir|ser|leerse)"
+        r"|reclasific\w+|fe de erratas"
+    ),
+    retraction=(
+        r"anula\w*|error|errone[ao]s?|erroneamente|incorrect[ao]s?|no tener en cuenta|se retira"
+    ),
     mammography=r"mamogra\w+|mastogra\w+|tomosintesis",
-    other_modality=r"sonogra\w+|"
-    r"ecotomogra\w+|"
-    r"rmn?|resonancia|ecogra\w+|ultrasoni\w+|ultrasonogra\w+|ecoestructura"
-    r"|ecotextura|tac|tc|gadolinio|realce",
-    advice=r"recom\w+|sugier\w+|aconsej\w+|complement\w+|compar\w+|valorar|consider\w+|puede|si"
-    r"|correlac\w+|previ[ao]|antecedentes?",
+    other_modality=(
+        r"sonogra\w+|ecotomogra\w+|rmn?|resonancia|ecogra\w+|ultrasoni\w+|ultrasonogra\w+"
+        r"|ecoestructura|ecotextura|tac|tc|gadolinio|realce"
+    ),
+    advice=(
+        r"recom\w+|sugier\w+|aconsej\w+|complement\w+|compar\w+|valorar|consider\w+|puede|si"
+        r"|correlac\w+|previ[ao]|antecedentes?"
+    ),
     function_words=r"el|las?|los|del?|una?|y|o|a|en|son|es|no|sin|ni|con|si|eran?|tipo|sus?|por",
 )

@@ -33,80 +33,93 @@ VOCABULARY = Vocabulary(
         Density.D: r"tres denses?(?!,? (et |de \w+ )?heterog)",
     },
     fourth_edition=r"graisseu\w+ (homogenes?|heterogenes?)|denses? homogenes?",
-    topic=r"densites?|composition|seins?(?=,? (sont |est )?(de |classes? )?(type|categorie))"
-    r"|(parenchyme|trame|glande|structure)( mammaire| glandulaire)?",
+    topic=(
+        r"densites?|composition|seins?(?=,? (sont |est )?(de |classes? )?(type|categorie))"
+        r"|(parenchyme|trame|glande|structure)( mammaire| glandulaire)?"
+    ),
     breast=_BREAST,
     kind=r"type|categorie|cat|classe|grade|classification",
     link=(
-        r"anterieurement|precedemment|"
-        r"est|sont|de|des|du|la|le|l'|les|en|seins?|mammaires?|glandulaire|parenchyme|selon|deux"
-        r"|bilaterale?|globale?|classee?s?|cotee?|estimee|evaluee|reste|demeure|inchangee|stable"
-        r"|actuelle(ment)?|desormais|corrigee|rectifiee|lire|etait|n'est|pas|plus|droite?|gauche"
-        r"|a(?= (droite|gauche))|correspond|visuelle|radiologique|toujours"
+        r"anterieurement|precedemment|est|sont|de|des|du|la|le|l'|les|en|seins?|mammaires?"
+        r"|glandulaire|parenchyme|selon|deux|bilaterale?|globale?|classee?s?|cotee?|estimee"
+        r"|evaluee|reste|demeure|inchangee|stable|actuelle(ment)?|desormais|corrigee|rectifiee"
+        r"|lire|etait|n'est|pas|plus|droite?|gauche|a(?= (droite|gauche))|correspond|visuelle"
+        r"|radiologique|toujours"
     ),
     dense=r"seins (sont )?denses(?!,? (et |de |mais |h))",
     not_dense=r"(pas|non|peu) denses?(?!,? (et |de |h))",
-    lesion=r"formation|tumefaction|adenopathies?|"
-    r"masses?|nodules?|opacite|lesions?|ganglions?|hile|(m[ai]cro)?calcifications?|kystes?"
-    r"|lipome|hamartome|asymetrie|foyer|ilot|focale?|image|cicatrice|foie|protheses?",
-    negation=r"loin d|cessee? d|"
-    r"pas|non|sans|ni|aucune?|jamais|absence|au lieu d[eu]|plutot que"
-    r"|(sont|est|s'agit) plus",
+    lesion=(
+        r"formation|tumefaction|adenopathies?|masses?|nodules?|opacite|lesions?|ganglions?|hile"
+        r"|(m[ai]cro)?calcifications?|kystes?|lipome|hamartome|asymetrie|foyer|ilot|focale?|image"
+        r"|cicatrice|foie|protheses?"
+    ),
+    negation=(
+        r"loin d|cessee? d|pas|non|sans|ni|aucune?|jamais|absence|au lieu d[eu]|plutot que|(sont"
+        r"|est|s'agit) plus"
+    ),
     naming=r"qualifi\w+|consider\w+|class\w+|parler|decrire|attei\w+",
-    denial=r"(n'est|ne sont) (pas|plus) (retrouve|present|observe|confirme|retenu)e?s?"
-    r"|non (retrouve|retenu)e?s?|non(?=[.;]|\s*$)",
+    denial=(
+        r"(n'est|ne sont) (pas|plus) (retrouve|present|observe|confirme|retenu)e?s?|non (retrouve"
+        r"|retenu)e?s?|non(?=[.;]|\s*$)"
+    ),
     location=r"dans|sur|au sein|malgre|avec|mais|et|en raison|compte tenu|chez|parmi|vu",
     past=(
-        r"soeur|s\u0153ur|mere|fille|"
-        r"anterieure?s?|anterieurement|precedente?s?|precedemment|auparavant|autrefois|jadis"
-        r"|etai(en)?t|montrait|decrivait|retrouvait|presentait|antecedents?|ancien(ne)?s?"
-        r"|derniere?|initialement|il y a \w+ ans|(19|20)\d\d|passee? d[eu]"
+        r"soeur|s\u0153ur|mere|fille|anterieure?s?|anterieurement|precedente?s?|precedemment"
+        r"|auparavant|autrefois|jadis|etai(en)?t|montrait|decrivait|retrouvait|presentait"
+        r"|antecedents?|ancien(ne)?s?|derniere?|initialement|il y a \w+ ans|(19|20)\d\d"
+        r"|passee? d[eu]"
     ),
-    past_tense=r"soeur|mere|"
-    r"etai(en)?t|montrait|decrivait|retrouvait|presentait",
+    past_tense=r"soeur|mere|etai(en)?t|montrait|decrivait|retrouvait|presentait",
     change=r"passee? d.{1,50} (a|au)",
-    earlier_exam=r"precedemment|anterieurement|"
-    r"anterieure?s?|precedente?s?|auparavant|derniere?|(19|20)\d\d|il y a \w+ ans",
-    present=(
-        r"actuel(le)?(ment)?|aujourd'hui|ce jour|desormais|maintenant|a present|toujours"
-        r"|rest(e|ent)|demeur(e|ent)|inchangee?s?|stables?|persist\w+|sont|on retrouve"
+    earlier_exam=(
+        r"precedemment|anterieurement|anterieure?s?|precedente?s?|auparavant|derniere?|(19|20)\d\d"
+        r"|il y a \w+ ans"
     ),
-    comparison=r"compar\w+|par rapport|comme|depuis|inchangee?s?|stables?|superposables?"
-    r"|identiques?|similaires?|modification|changement|deja",
-    history_heading=r"indications?|antecedents?|motif|contexte( clinique)?"
-    r"|renseignements? cliniques?",
+    present=(
+        r"actuel(le)?(ment)?|aujourd'hui|ce jour|desormais|maintenant|a present|toujours|rest(e"
+        r"|ent)|demeur(e|ent)|inchangee?s?|stables?|persist\w+|sont|on retrouve"
+    ),
+    comparison=(
+        r"compar\w+|par rapport|comme|depuis|inchangee?s?|stables?|superposables?|identiques?"
+        r"|similaires?|modification|changement|deja"
+    ),
+    history_heading=(
+        r"indications?|antecedents?|motif|contexte( clinique)?|renseignements? cliniques?"
+    ),
     hedge=r"possiblement|probablement|peut-etre|a la limite|limite entre|voire|douteu\w+",
     boilerplate=(
-        r"echelle|volontaires|participantes|"
-        r"^ ?un sein|signifie|"
-        r"si|lorsque|quand|vous|(votre|vos)(?! patiente)|femmes|patientes"
-        r"|par exemple|soit(?= (tres|extr|denses))"
-        r"|categories|en cas d\w?|en general|generalement"
+        r"echelle|volontaires|participantes|^ ?un sein|signifie|si|lorsque|quand|vous|(votre"
+        r"|vos)(?! patiente)|femmes|patientes|par exemple|soit(?= (tres|extr|denses))|categories"
+        r"|en cas d\w?|en general|generalement"
     ),
-    letter=r"saviez-vous|qu'est-ce que|(note|information) generale"
-    r"|quatre (\w+ )?(groupes|niveaux|categories)|"
-    r"votre mammographie|"
-    r"(chere )?madame(?=,)|chere patiente|(information|note|lettre)s? (destinee )?"
-    r"(a la |aux |pour la )?patientes?",
-    software=r"programme informatique|"
-    r"logiciel\w*|automati\w+|algorithm\w+|volumetri\w+|ia|intelligence artificielle",
+    letter=(
+        r"saviez-vous|qu'est-ce que|(note|information) generale|quatre (\w+ )?(groupes|niveaux"
+        r"|categories)|votre mammographie|(chere )?madame(?=,)|chere patiente|(information|note"
+        r"|lettre)s? (destinee )?(a la |aux |pour la )?patientes?"
+    ),
+    software=(
+        r"programme informatique|logiciel\w*|automati\w+|algorithm\w+|volumetri\w+|ia"
+        r"|intelligence artificielle"
+    ),
     alternative=r"a|ou|voire",
     half_phrase=r"heterogenes?|heterogenement|moderement",
     between=r"entre",
-    left=r"sg|"
-    r"gauche",
-    right=r"sd|"
-    r"droite?",
+    left=r"sg|gauche",
+    right=r"sd|droite?",
     correction=r"correction|correctif|corrigee?|rectifi\w+|erratum|lire|reclassee?s?",
-    retraction=r"ignoree?r?|"
-    r"ne pas tenir compte|erreur|erronee?s?|annulee?|inexacte?",
+    retraction=r"ignoree?r?|ne pas tenir compte|erreur|erronee?s?|annulee?|inexacte?",
     mammography=r"mammo\w*|tomosynthese|senogra\w+",
-    other_modality=r"remnogra\w+|"
-    r"irm|resonance magnetique|echogra\w+|echostructure|echotexture|scanner|tdm"
-    r"|gadolinium|rehaussement",
-    advice=r"recommand\w+|conseill\w+|complement\w*|propos\w+|compar\w+|envisag\w+|justifi\w+"
-    r"|peut|si|prevoir|anterieure?|antecedents?",
-    function_words=r"les?|la|des?|du|une?|et|ou|a|en|sont|est|pas|non|sans|ni|plus|dans|avec|si"
-    r"|etai(en)?t|type|vos",
+    other_modality=(
+        r"remnogra\w+|irm|resonance magnetique|echogra\w+|echostructure|echotexture|scanner|tdm"
+        r"|gadolinium|rehaussement"
+    ),
+    advice=(
+        r"recommand\w+|conseill\w+|complement\w*|propos\w+|compar\w+|envisag\w+|justifi\w+|peut|si"
+        r"|prevoir|anterieure?|antecedents?"
+    ),
+    function_words=(
+        r"les?|la|des?|du|une?|et|ou|a|en|sont|est|pas|non|sans|ni|plus|dans|avec|si|etai(en)?t"
+        r"|type|vos"
+    ),
     acr_numerals=False,
 )
