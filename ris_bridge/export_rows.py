@@ -44,7 +44,7 @@ def read_rows(
         "source",
     )
     table.prefer_first("status", "source")
-    rows = _counted(table.rows(*names), on_row)
+    rows = _counted(table.rows(*names, value=value), on_row)
     if value == "report":
         read, rows = _report_reader(language), _whole_reports(rows)
     else:

@@ -169,6 +169,13 @@ def test_a_short_row_does_not_give_its_assessment_as_the_density(tmp_path):
     assert export.labels == {"2": "c", "3": "b"}
 
 
+@pytest.mark.parametrize("later", ["status", "source", "race"])
+def test_a_short_row_is_found_out_whatever_follows_the_density(later, tmp_path):
+    header = f"accession,name,density,assessment,{later},site"
+    export = _read(tmp_path, f"{header}\n1,3,1,,X1\n2,Roe,3,1,,X1\n3,3,1\n")
+    assert export.labels == {"2": "c"}
+
+
 def test_unsigned_reports_and_algorithms_give_no_label(tmp_path):
     rows = "1,a,Done,Final,\n2,b,Done,Preliminary,\n3,c,Done,Annulé,\n4,d,Done,Final,Volpara\n"
     export = _read(tmp_path, f"accession,density,Status,Report status,Source\n{rows}")

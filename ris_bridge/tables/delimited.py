@@ -40,20 +40,21 @@ class Table:
             if (heading := next((each for each in accepted if each in cells), None))
         }
 
-    def rows(self, *names: str) -> Iterator[tuple[int, list[str] | None]]:
+    def rows(self, *names: str, value: str = "") -> Iterator[tuple[int, list[str] | None]]:
         """Yield the row number, counted from 1 as a spreadsheet does, and the wanted cells.
 
-        There are no cells if a stray or missing separator may have shifted the columns.
+        There are no cells if a stray or missing separator may have shifted the columns. ``value``
+        names the column into which a digit must not slip from the right.
         """
         positions = [self._position(name) for name in names]
         width = max(at + 1 for at, cell in enumerate(self._header) if cell.strip())
         found = [at for at in positions if at is not None]
-        can_shift = max(found) >= len(found)
+        can_shift, guarded = max(found) >= len(found), self._position(value) or 0
         for number, row in enumerate(self._read(self._separator, strict=True), 1):
             if number <= self._header_row or row == self._header or not "".join(row).strip():
                 continue
             # Some systems leave out empty last cells, but a missing one moves an assessment left.
-            is_short = max(found) < len(row) < width and _DIGIT.fullmatch(row[max(found)])
+            is_short = 0 < guarded < len(row) < width and _DIGIT.fullmatch(row[guarded])
             if can_shift and (is_short or "".join(row[len(self._header) :]).strip()):
                 yield number, None
             else:
