@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 import pydicom
 
-from agent.demo.sources import Source, find_sources
 from benchmarks.product import DENSA, predict
 from birads.density import Density
 from birads.metrics import confusion, linear_kappa
+from coordinator.study.sources import Source, find_sources
 from ris_bridge.export import read_export
 
 FOLDS = 5

@@ -5,19 +5,29 @@ from dataclasses import dataclass
 from birads.density import Density
 from birads.header import Side
 
+UNLABELLED = -1
+
 
 @dataclass(frozen=True, slots=True)
 class Example:
-    """One image with its study's label. ``patient`` is a pseudonym and ``picture`` a store key."""
+    """One image with its study's label. ``patient`` is a pseudonym and ``picture`` a store key.
+
+    A number in place of the density is a class of some other kind of picture, or `UNLABELLED`.
+    """
 
     picture: str
     patient: str
     study: str
     laterality: Side
-    density: Density
+    density: Density | int
     phantom: bool = False
     age: int | None = None
     race: str | None = None
+    device: str | None = None
+
+    @property
+    def grade(self) -> int:
+        return self.density.grade if isinstance(self.density, Density) else self.density
 
 
 Cohort = list[Example]

@@ -31,10 +31,17 @@ Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 class Recipe(Value):
     """A named, versioned way from a rendered picture to a model's input."""
 
-    name: Literal["breast-crop"] = "breast-crop"
+    name: Literal["breast-crop", "breast-equalised", "whole", "whole-equalised", "colour"] = (
+        "breast-crop"
+    )
     version: Literal[1] = 1
-    height: int = Field(288, ge=64, le=1024, multiple_of=32)
-    width: int = Field(160, ge=64, le=1024, multiple_of=32)
+    height: int = Field(288, ge=28, le=1024)
+    width: int = Field(160, ge=28, le=1024)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """That of one input."""
+        return (self.height, self.width, 3) if self.name == "colour" else (self.height, self.width)
 
 
 class Calibration(Value):

@@ -1,5 +1,7 @@
 """From a rendered picture to a model's input, the same in training and in serving."""
 
+from typing import Any
+
 import cv2
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +28,33 @@ def rim_kernel(width: int) -> int:
 
 
 def preprocess(picture: Picture, recipe: Recipe) -> Input:
+    """Only a study of other pictures has any in colour, as height x width x RGB."""
+    if picture.ndim == 3 and recipe.name != "colour":
+        picture = picture.mean(axis=2).astype(np.uint16)
+    return _breast(picture, recipe) if recipe.name.startswith("breast") else _whole(picture, recipe)
+
+
+def _whole(picture: Picture, recipe: Recipe) -> Input:
+    """Squeeze the whole picture into the input. Nothing counts as outside."""
+    shrinks = picture.shape[0] >= recipe.height and picture.shape[1] >= recipe.width
+    shown = cv2.resize(
+        picture.astype(np.float32) / 65535,
+        (recipe.width, recipe.height),
+        interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR,
+    )
+    if recipe.name == "whole-equalised":
+        shown = _equalised(shown, shown)
+    if shown.ndim < len(recipe.shape):
+        shown = np.dstack([shown] * 3)
+    return np.asarray(np.rint(1 + 254 * shown), np.uint8)
+
+
+def _equalised(grey: NDArray[Any], sample: NDArray[Any]) -> NDArray[Any]:
+    """Replace each grey level by the share of the sample that is darker."""
+    return np.searchsorted(np.sort(sample, axis=None), grey) / sample.size
+
+
+def _breast(picture: Picture, recipe: Recipe) -> Input:
     """Crop to the breast, turn the chest wall to the left and standardise the grey levels."""
     mask = breast_mask(picture)
     if not mask.any():
@@ -41,11 +70,15 @@ def preprocess(picture: Picture, recipe: Recipe) -> Input:
     rim = rim_kernel(recipe.width)
     core = cv2.erode(inside.astype(np.uint8), np.ones((rim, rim), np.uint8)) > 0
     tissue = grey[core] if core.any() else grey
-    standard = (grey - tissue.mean()) / max(float(tissue.std()), 1)
-    stretched = np.clip(_MEAN_GREY + standard / _DEVIATIONS, 0, 1)
+    if recipe.name == "breast-equalised":
+        stretched = _equalised(grey, tissue)
+    else:
+        standard = (grey - tissue.mean()) / max(float(tissue.std()), 1)
+        stretched = np.clip(_MEAN_GREY + standard / _DEVIATIONS, 0, 1)
     return np.asarray(np.rint(1 + 254 * stretched) * inside, np.uint8)
 
 
 def as_batch(inputs: NDArray[np.uint8]) -> NDArray[np.float32]:
-    """Shape stacked inputs as a graph takes them: batch x 1 x height x width, from 0 to 1."""
-    return inputs[:, None].astype(np.float32) / np.float32(255)
+    """Shape stacked inputs as a graph takes them: batch x channels x height x width, 0 to 1."""
+    planes = inputs[:, None] if inputs.ndim == 3 else inputs.transpose(0, 3, 1, 2)
+    return planes.astype(np.float32) / np.float32(255)

@@ -37,7 +37,7 @@ def denser(breasts: dict[Side, Floats]) -> Floats:
 
 def study_grades(cohort: Cohort) -> list[int]:
     """The radiologist's category for each study of a cohort."""
-    return [cohort[images[0]].density.grade for images in studies_of(cohort)]
+    return [cohort[images[0]].grade for images in studies_of(cohort)]
 
 
 def study_scores(cohort: Cohort, scores: Floats) -> Floats:

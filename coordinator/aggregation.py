@@ -4,6 +4,7 @@ from typing import Protocol
 
 import numpy as np
 
+from birads.density import GRADES
 from federation.arrays import Arrays, Shapes, mismatch
 from federation.protocol import Reply
 
@@ -76,3 +77,32 @@ class Losses:
         common = self.by_site.keys() & other.by_site.keys()
         ours, theirs = self.mean(common), other.mean(common)
         return ours is not None and theirs is not None and ours < theirs
+
+
+class Each:
+    """Keeps every site's arrays, for outputs that are small."""
+
+    def __init__(self, shapes: Shapes) -> None:
+        self._shapes = shapes
+        self.by_site: dict[str, Arrays] = {}
+
+    def add(self, site: str, reply: Reply, arrays: Arrays) -> str | None:
+        if fault := mismatch(arrays, self._shapes):
+            return fault
+        self.by_site[site] = arrays
+        return None
+
+
+class Subgroups:
+    """Each group's confusion matrix, over the sites that show that group."""
+
+    def __init__(self) -> None:
+        self.total: Arrays = {}
+
+    def add(self, site: str, reply: Reply, arrays: Arrays) -> str | None:
+        checked = Sum({"confusion": (len(reply.groups), GRADES, GRADES)}, counted=True)
+        if fault := checked.add(site, reply, arrays):
+            return fault
+        for group, matrix in zip(reply.groups, checked.total["confusion"], strict=True):
+            self.total[group] = self.total.get(group, 0) + matrix
+        return None

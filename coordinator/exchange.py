@@ -1,6 +1,7 @@
 """Ask the sites for one output, and keep going with those that give a sound one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from typing import Any
 
 from birads.errors import DensaError, InputError
 from birads.split import Split
@@ -10,13 +11,7 @@ from federation.arrays import Arrays
 from federation.job import Job
 from federation.protocol import Output, Parcel, Refusal, Reply, Task
 
-_REFUSALS = {
-    Refusal.TOO_FEW_PATIENTS: "it has fewer labelled patients in that split than its "
-    "policy.min_cohort",
-    Refusal.INVALID_TASK: "it found the task invalid; its log says why",
-    Refusal.BUNDLE_REFUSED: "it refused the bundle; its log says why",
-    Refusal.FAILED: "the task failed there; its log says why",
-}
+OFFLINE = "it is offline"
 
 
 class NoQuorumError(DensaError):
@@ -24,14 +19,32 @@ class NoQuorumError(DensaError):
 
 
 class Exchange:
-    """``note`` hears of every site that is left out, by name and with the cause."""
+    """``note`` hears of every site that is left out, by name and with the cause.
+
+    A site that says that it only evaluates joins the job's ``evaluators``. ``faults`` are those of
+    the latest gathering.
+    """
 
     def __init__(self, job_id: str, job: Job, sites: Sites, note: Callable[[str], None]) -> None:
         self._job_id = job_id
         self._job = job
         self._sites = sites
         self._note = note
-        self.quorum = job.quorum or len(sites.enrolled()) // 2 + 1
+        self.evaluators = set(job.evaluators)
+        self.faults: dict[str, str] = {}
+        self.bytes_from_sites = self.bytes_to_sites = 0
+
+    @property
+    def enrolled(self) -> list[str]:
+        return self._sites.enrolled()
+
+    @property
+    def trainers(self) -> list[str]:
+        return [site for site in self.enrolled if site not in self.evaluators]
+
+    @property
+    def quorum(self) -> int:
+        return self._job.quorum or len(self.trainers) // 2 + 1
 
     def gather(
         self,
@@ -41,29 +54,46 @@ class Exchange:
         arrays: Arrays,
         into: Aggregate,
         needs_quorum: bool = True,
+        among: Collection[str] | None = None,
+        quiet: bool = False,
+        **details: Any,
     ) -> dict[str, Reply]:
-        """Return the replies that went into the aggregate, by site."""
+        """Return the replies that went into the aggregate, by site.
+
+        It asks the sites that train, unless ``among`` names others. ``details`` go into the task.
+        """
         task = Task(
-            job_id=self._job_id, job=self._job, round=round_number, wants=wants, split=split
+            job_id=self._job_id,
+            job=self._job,
+            round=round_number,
+            wants=wants,
+            split=split,
+            **details,
         )
-        online = self._sites.online()
-        faults = {site: "it is offline" for site in self._sites.enrolled() if site not in online}
+        wanted = self.trainers if among is None else among
+        online = [site for site in self._sites.online() if site in wanted]
+        self.faults = {site: OFFLINE for site in wanted if site not in online}
         replies: dict[str, Reply] = {}
         parcel = Parcel.pack(task, arrays)
-        for site, outcome in self._sites.ask(online, parcel, self._job.round_seconds):
+        self.bytes_to_sites += parcel.size * len(online)
+        seconds = self._job.round_seconds if task.seconds is None else task.seconds
+        for site, outcome in self._sites.ask(online, parcel, seconds):
+            self.bytes_from_sites += outcome.size if isinstance(outcome, Parcel) else 0
             result = _admit(site, outcome, wants, into)
             if isinstance(result, Reply):
                 replies[site] = result
             else:
-                faults[site] = result
-        causes = [f"No {wants} from {site}: {fault}." for site, fault in sorted(faults.items())]
+                self.faults[site] = result
+                if result == Refusal.EVALUATES_ONLY.cause:
+                    self.evaluators.add(site)
+        causes = [f"No {wants} from {site}: {why}." for site, why in sorted(self.faults.items())]
         if needs_quorum and len(replies) < self.quorum:
             count = f"{len(replies)} of the sites gave {wants}, and the quorum is {self.quorum}."
             raise NoQuorumError(
                 " ".join([f"In round {round_number}, {count}", *causes]),
                 "Mend that, or lower the job's quorum, and run the job again.",
             )
-        for cause in causes:
+        for cause in causes * (not quiet):
             self._note(f"Round {round_number}: {cause}")
         return dict(sorted(replies.items()))
 
@@ -76,7 +106,7 @@ def _admit(site: str, outcome: Parcel | Silence, wants: Output, into: Aggregate)
     except InputError:
         return "its reply cannot be read"
     if reply.refusal is not None:
-        return _REFUSALS[reply.refusal]
+        return reply.refusal.cause
     if reply.output is not wants:
         return f"it sent {reply.output} instead"
     if reply.patients == 0 and wants is not Output.RECEIPT:

@@ -4,19 +4,37 @@ import secrets
 from dataclasses import dataclass
 from typing import Literal
 
-from birads.errors import DensaError
+from birads.errors import DensaError, NotFoundError, RefusedError
 from federation.job import Job
 from store.audit import Audit
-from store.database import Database, timestamp
+from store.database import Database, Row, timestamp
+
+State = Literal["queued", "running", "done", "failed", "cancelled"]
+
+_INTERRUPTIONS = 5
 
 
 @dataclass(frozen=True)
 class Progress:
-    state: Literal["queued", "running", "done", "failed"]
+    state: State
     model_id: str | None
     problem: str | None
     remedy: str | None
     notes: list[str]
+
+
+@dataclass(frozen=True)
+class Listed:
+    """One that ``tests`` another job trains nothing, but scores that one on the test patients."""
+
+    id: str
+    job: Job
+    state: State
+    submitted_at: str
+    model_id: str | None
+    challenge: str | None
+    entrant: str | None
+    tests: str | None
 
 
 class Jobs:
@@ -24,25 +42,49 @@ class Jobs:
         self._db = db
         self._audit = Audit(db)
 
-    def submit(self, job: Job) -> str:
+    def submit(
+        self,
+        job: Job,
+        challenge: str | None = None,
+        entrant: str | None = None,
+        tests: str | None = None,
+    ) -> str:
         job_id = secrets.token_hex(6)
         row = {"job": job.model_dump_json(), "state": "queued", "submitted_at": timestamp()}
+        entry = {"challenge": challenge, "entrant": entrant, "tests": tests}
         with self._db.transaction():
-            self._db.insert("jobs", {"id": job_id, **row})
-            self._audit.record("job_submitted", job=job_id, name=job.name)
+            self._db.insert("jobs", {"id": job_id, **row, **entry})
+            details = {key: value for key, value in entry.items() if value}
+            self._audit.record("job_submitted", job=job_id, name=job.name, **details)
         return job_id
 
+    def all(self) -> list[Listed]:
+        """Oldest first, which is the order in which they run."""
+        return list(map(_listed, self._db.rows("SELECT * FROM jobs ORDER BY rowid")))
+
+    def get(self, start_of_id: str) -> Listed:
+        rows = self._db.rows("SELECT * FROM jobs WHERE instr(id, ?) = 1", [start_of_id.lower()])
+        if len(rows) != 1 or not start_of_id:
+            raise NotFoundError(
+                f"{start_of_id} is not the id of one job.", "See `densa coordinator jobs`."
+            )
+        return _listed(rows[0])
+
     def start_next(self) -> tuple[str, Job] | None:
-        row = self._db.row("SELECT id, job FROM jobs WHERE state = 'queued' ORDER BY rowid LIMIT 1")
-        if row is None:
+        sql = "SELECT id, job FROM jobs WHERE state = 'queued' ORDER BY rowid LIMIT 1"
+        row = self._db.row(sql)
+        if row is None or not self._move(row["id"], ("queued",), "running"):
             return None
-        self._db.execute("UPDATE jobs SET state = 'running' WHERE id = ?", [row["id"]])
         return row["id"], Job.model_validate_json(row["job"])
+
+    def is_running(self, job_id: str) -> bool:
+        return bool(self._db.value("SELECT state = 'running' FROM jobs WHERE id = ?", [job_id]))
 
     def note(self, job_id: str, text: str) -> None:
         self._db.insert("job_notes", {"job_id": job_id, "at": timestamp(), "text": text})
 
-    def finish(self, job_id: str, model_id: str) -> None:
+    def finish(self, job_id: str, model_id: str | None) -> None:
+        """A job that was cancelled too late to stop is done all the same."""
         with self._db.transaction():
             self._db.execute(
                 "UPDATE jobs SET state = 'done', model_id = ? WHERE id = ?", [model_id, job_id]
@@ -51,16 +93,42 @@ class Jobs:
 
     def fail(self, job_id: str, error: DensaError) -> None:
         with self._db.transaction():
-            self._db.execute(
-                "UPDATE jobs SET state = 'failed', problem = ?, remedy = ? WHERE id = ?",
-                [error.problem, error.remedy, job_id],
-            )
-            self._audit.record("job_failed", job=job_id)
+            if self._move(job_id, ("queued", "running"), "failed", error):
+                self._audit.record("job_failed", job=job_id)
 
-    def fail_interrupted(self) -> None:
-        for row in self._db.rows("SELECT id FROM jobs WHERE state = 'running'"):
-            error = DensaError("The coordinator stopped during the job.", "Run the job again.")
-            self.fail(row["id"], error)
+    def cancel(self, job_id: str) -> None:
+        with self._db.transaction():
+            if not self._move(job_id, ("queued", "running"), "cancelled"):
+                raise RefusedError(
+                    f"Job {job_id} has ended already: its state is {self.get(job_id).state}.",
+                    "There is nothing to cancel.",
+                )
+            self._audit.record("job_cancelled", job=job_id)
+
+    def resume(self, job_id: str) -> None:
+        with self._db.transaction():
+            listed = self.get(job_id)
+            if listed.challenge and not listed.tests:
+                raise RefusedError("An entry of a challenge is not resumed.", "Submit it again.")
+            if not self._move(job_id, ("failed", "cancelled"), "queued"):
+                raise RefusedError(
+                    f"Job {job_id} is {listed.state}.", "Only a failed or cancelled job resumes."
+                )
+            self._db.execute("UPDATE jobs SET interruptions = 0 WHERE id = ?", [job_id])
+            self._audit.record("job_resumed", job=job_id)
+
+    def resume_interrupted(self) -> None:
+        """At a start. A job that keeps bringing the coordinator down must not do so for ever."""
+        with self._db.transaction():
+            self._db.execute(
+                "UPDATE jobs SET interruptions = interruptions + 1 WHERE state = 'running'"
+            )
+            for row in self._db.rows("SELECT id, interruptions FROM jobs WHERE state = 'running'"):
+                if row["interruptions"] < _INTERRUPTIONS:
+                    self._move(row["id"], ("running",), "queued")
+                else:
+                    problem = f"The coordinator stopped {_INTERRUPTIONS} times during the job."
+                    self.fail(row["id"], DensaError(problem, "Check its memory, and resume."))
 
     def progress(self, job_id: str) -> Progress:
         # The state is read first, so that a finished job always comes with its last notes.
@@ -69,3 +137,20 @@ class Jobs:
         )
         notes = self._db.rows("SELECT text FROM job_notes WHERE job_id = ? ORDER BY id", [job_id])
         return Progress(**row, notes=[note["text"] for note in notes])
+
+    def _move(
+        self, job_id: str, origins: tuple[State, ...], state: State, error: DensaError | None = None
+    ) -> bool:
+        return bool(
+            self._db.execute(
+                "UPDATE jobs SET state = ?, problem = ?, remedy = ? "
+                f"WHERE id = ? AND state IN ({', '.join('?' * len(origins))})",
+                [state, error and error.problem, error and error.remedy, job_id, *origins],
+            )
+        )
+
+
+def _listed(row: Row) -> Listed:
+    columns = {name: row[name] for name in Listed.__dataclass_fields__}
+    columns["job"] = Job.model_validate_json(row["job"])
+    return Listed(**columns)

@@ -7,7 +7,7 @@ given. Here that API does not exist: only the Fleet routes are mounted.
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from types import SimpleNamespace
 
@@ -100,7 +100,11 @@ class Link:
         return [name for name, node in self._nodes.items() if node in nodes]
 
     def ask(
-        self, sites: Sequence[str], task: Parcel, seconds: float
+        self,
+        sites: Sequence[str],
+        task: Parcel,
+        seconds: float,
+        watch: Callable[[], None] = lambda: None,
     ) -> Iterator[tuple[str, Parcel | Silence]]:
         """A site that reconnects without having answered gets the task again."""
         content, deadline = to_records(task), time.monotonic() + seconds
@@ -108,6 +112,7 @@ class Link:
         with self._run() as (run, flower_task):
             waiting = {site: self._deliver(run, site, content, seconds) for site in sites}
             while waiting and time.monotonic() < deadline:
+                watch()
                 self._state.acknowledge_task_heartbeat(flower_task)
                 for site in list(waiting):
                     outcome = self._collect(waiting[site], site)

@@ -1,21 +1,37 @@
-"""ImageNet weights. Only the coordinator fetches them, and sites get them with each task."""
+"""The weights that jobs start from. Sites get them from the coordinator, with each task."""
 
+import hashlib
 import logging
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import safetensors.numpy
 
-from birads.errors import DensaError, InputError, LimitError
+from birads.errors import DensaError, InputError, LimitError, NotFoundError
+from birads.manifest import WEIGHTS
+from federation.architectures import BLUEPRINTS, Architecture
 from federation.arrays import Arrays
-from federation.job import Architecture
+from federation.job import STORED_WEIGHTS, Job, is_path
 from federation.protocol import MAX_ARRAY_BYTES
 from store import files
 
-REPOSITORIES: dict[Architecture, str] = {
-    "resnet18": "timm/resnet18.a1_in1k",
-    "resnet50": "timm/resnet50.a1_in1k",
-}
 _FILE = "model.safetensors"
+
+
+class UnreachableError(DensaError):
+    """Published weights cannot be downloaded."""
+
+
+@dataclass(frozen=True)
+class Start:
+    """``job`` lacks its companion if that one's weights cannot be had."""
+
+    job: Job
+    backbone: Arrays | None
+    companion: Arrays | None
 
 
 class Pretrained:
@@ -27,32 +43,111 @@ class Pretrained:
             self.add(architecture)
         return _read(self._path(architecture))
 
+    def provide(
+        self, job: Job, given: Sequence[Path], note: Callable[[str], None]
+    ) -> list[Architecture]:
+        """Take each file for whichever of the job's backbones it fits. With none, download all."""
+        wanted = [each for each in job.architectures if BLUEPRINTS[each].repository]
+        if not wanted:
+            raise NotFoundError(
+                f"No weights are published for {job.architecture}.", "None are needed."
+            )
+        ready = [self._add_fitting(wanted, file) for file in given]
+        for architecture in [] if given else wanted:
+            try:
+                self.add(architecture)
+                ready.append(architecture)
+            except UnreachableError as error:
+                if architecture != job.companion:
+                    raise
+                note(f"The job would run without its companion. {error}")
+        return ready
+
+    def _add_fitting(self, architectures: list[Architecture], file: Path) -> Architecture:
+        for architecture in architectures[1:]:
+            with suppress(InputError):
+                self.add(architecture, file)
+                return architecture
+        self.add(architectures[0], file)
+        return architectures[0]
+
     def add(self, architecture: Architecture, file: Path | None = None) -> None:
-        """Keep the weights from a file, or else from Hugging Face, once they prove to fit."""
+        """Keep the published weights from a file, or from Hugging Face, once they prove to fit."""
         source = file or _download(architecture)
-        from federation.network import DensityNetwork  # a failed download need not wait for torch
+        size = {"height": 224, "width": 224}
+        whole = {"architecture": architecture, "pooling": "last", "recipe": size}
+        _check_fit(Job.model_validate(whole), _read(source))
+        self._keep(architecture, source.read_bytes())
 
-        DensityNetwork(architecture, stages=4).load_backbone(_read(source))
-        self._folder.mkdir(exist_ok=True)
-        files.write(self._path(architecture), source.read_bytes())
+    def adopt(self, job: Job) -> Job:
+        """Copy in the bundle or file that a job starts from, and name it by its hash instead."""
+        if job.weights == "dino":
+            raise InputError(
+                'weights = "dino" is for studies.',
+                "Run the job dino first, and name the backbone.safetensors that it leaves.",
+            )
+        if not is_path(job.weights):
+            return job
+        path = Path(job.weights)
+        path = path / WEIGHTS if path.is_dir() else path
+        if not path.is_file():
+            raise NotFoundError(
+                f"There are no weights at {path}.",
+                'Give weights "imagenet", "random", a bundle\'s folder or a safetensors file.',
+            )
+        _check_fit(job, _read(path))
+        content = path.read_bytes()
+        self._keep(digest := hashlib.sha256(content).hexdigest(), content)
+        return job.model_copy(update={"weights": STORED_WEIGHTS + digest})
 
-    def _path(self, architecture: Architecture) -> Path:
-        return self._folder / f"{architecture}.safetensors"
+    def start(self, job: Job, note: Callable[[str], None] | None) -> Start:
+        """Without ``note``, a companion that cannot be had is an error."""
+        backbone = companion = None
+        if job.weights == "imagenet":
+            backbone = self.load(job.architecture)
+        elif job.weights != "random":
+            digest = job.weights.removeprefix(STORED_WEIGHTS)
+            if not re.fullmatch(r"[0-9a-f]{64}", digest) or not self._path(digest).exists():
+                raise NotFoundError("The job's weights are not held here.", "Name their file.")
+            backbone = _read(self._path(digest))
+        try:
+            companion = job.companion and self.load(job.companion)
+        except UnreachableError as error:
+            if note is None:
+                raise
+            note(f"Going on without the companion {job.companion}. {error}")
+            job = job.model_copy(update={"companion": None})
+        return Start(job, backbone, companion or None)
+
+    def _keep(self, name: str, content: bytes) -> None:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        files.write(self._path(name), content)
+
+    def _path(self, name: str) -> Path:
+        return self._folder / f"{name}.safetensors"
+
+
+def _check_fit(job: Job, weights: Arrays) -> None:
+    from federation.network import build_network  # a failed download need not wait for torch
+
+    build_network(job).load_backbone(weights)
 
 
 def _download(architecture: Architecture) -> Path:
     from huggingface_hub import hf_hub_download
 
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
-    repository = REPOSITORIES[architecture]
+    repository = BLUEPRINTS[architecture].repository
+    assert repository
     try:
         return Path(hf_hub_download(repository, _FILE))
     except Exception as error:  # its errors come from several libraries
-        raise DensaError(
-            f"The ImageNet weights {repository} cannot be downloaded from Hugging Face "
+        raise UnreachableError(
+            f"The weights {repository} cannot be downloaded from Hugging Face "
             f"({type(error).__name__}).",
             f"Check the network and HTTPS_PROXY. Or fetch its {_FILE} on another host, and give "
-            "it to `densa coordinator weights --file FILE` or `densa demo --weights FILE`.",
+            "it to `densa coordinator weights --file FILE` or `densa demo --weights FILE`, or name "
+            "it as the job's weights.",
         ) from None
 
 
@@ -63,6 +158,6 @@ def _read(path: Path) -> Arrays:
         return safetensors.numpy.load(path.read_bytes())
     except (safetensors.SafetensorError, KeyError):
         raise InputError(
-            f"{path} is not a safetensors file of float32 weights.",
-            f"Fetch the published {_FILE} again, and give it to `densa coordinator weights`.",
+            f"{path} is not a safetensors file of float32 or float16 weights.",
+            f"Fetch the published {_FILE} again, or save the weights with safetensors.",
         ) from None

@@ -1,135 +1,210 @@
-"""One job from start to end: closed form, FedAvg, the best round, and its bundle to the sites."""
+"""One job from start to end. It goes on from whatever its folder holds."""
 
+import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-import numpy as np
-import safetensors.numpy
 import torch
 
-from birads import calibration
-from birads.density import GRADES
 from birads.errors import DensaError
-from birads.manifest import Calibration, Training
 from birads.split import Split
-from coordinator.aggregation import Average, Losses, Sum
-from coordinator.bundling import make_bundle
+from coordinator import closed_form, delivery
+from coordinator.aggregation import Losses, Sum
 from coordinator.exchange import Exchange, NoQuorumError
+from coordinator.history import History, JobFolder, Round, round_file
+from coordinator.keeping import SUMS, Keeping, kept_model
 from coordinator.sites import Sites
+from coordinator.strategy import Strategy
+from coordinator.trial import Candidate
 from enrollment.keys import PrivateKey
 from federation import ridge
-from federation.arrays import Arrays
+from federation.arrays import Arrays, to_file
+from federation.dino import learnt_backbone
 from federation.job import Job
-from federation.network import DensityNetwork
+from federation.network import build_network
 from federation.protocol import Output, Reply
 from store import files
 
-
-@dataclass(frozen=True)
-class _Round:
-    number: int
-    weights: Arrays
-    losses: Losses
+_NO_TIME = "The job's working_seconds are used up."
 
 
 class Rounds:
-    """``folder`` gets every round's weights and, as ``model``, the bundle."""
+    """``folder`` gets every round's weights and, as ``model``, the bundle.
+
+    A study is ``frugal``: it keeps only the rounds that it may need, and scores no validation.
+    """
 
     def __init__(
-        self, job_id: str, job: Job, sites: Sites, folder: Path, note: Callable[[str], None]
+        self,
+        job_id: str,
+        job: Job,
+        sites: Sites,
+        folder: Path,
+        note: Callable[[str], None],
+        frugal: bool = False,
     ) -> None:
-        self._job = job
-        self._exchange = Exchange(job_id, job, sites, note)
-        self._folder = folder
-        self._note = note
-        self._trained_on: dict[str, Reply] = {}
+        self.exchange = Exchange(job_id, job, sites, note)
+        self._job, self._note, self._frugal = job, note, frugal
+        self._folder = JobFolder(folder)
+        self._history = self._folder.history() or History(job=job)
+        self._began = time.monotonic()
+        self.exchange.evaluators |= set(self._history.evaluators)
+        for latest in self._history.rounds[-1:]:
+            note(f"Going on after round {latest.number}.")
+            self._began -= latest.seconds
+            self.exchange.bytes_from_sites = latest.bytes_from_sites
+            self.exchange.bytes_to_sites = latest.bytes_to_sites
         torch.manual_seed(job.seed)
-        self._network = DensityNetwork(job.architecture, job.stages)
+        self._network = build_network(job)
         folder.mkdir(parents=True, exist_ok=True)
 
-    def run(self, pretrained: Arrays | None, bundle_key: PrivateKey) -> str:
-        """Return the id of the model."""
-        if pretrained is not None:
-            self._network.load_backbone(pretrained)
-        best = self._best_round()
-        self._note(f"Keeping round {best.number}. Calibrating and exporting it.")
-        self._network.load(best.weights)
-        training = Training(
-            job=self._job.model_dump(mode="json"),
-            round=best.number,
-            validation_loss=best.losses.mean(),
-            patients={site: reply.patients for site, reply in self._trained_on.items()},
-            phantoms=any(reply.phantoms for reply in self._trained_on.values()),
-            feature_mean=best.weights["feature_mean"].tolist(),
-            feature_deviation=best.weights["feature_deviation"].tolist(),
-        )
-        fitted = self._calibrate(best)
-        model_id, bundle = make_bundle(self._network, self._job, fitted, training, bundle_key)
-        files.write_folder(self._folder / "model", bundle)
-        arrays = {name: np.frombuffer(data, np.uint8) for name, data in bundle.items()}
-        receipts = self._exchange.gather(
-            Output.RECEIPT, None, best.number, arrays, Sum({}), needs_quorum=False
-        )
-        self._note(f"Model {model_id} has reached {', '.join(receipts) or 'no site'}.")
+    def run(
+        self,
+        pretrained: Arrays | None,
+        bundle_key: PrivateKey,
+        companion: Arrays | None = None,
+        delivers: bool = True,
+    ) -> str | None:
+        """Return the id of the model. DINO makes none, but a backbone to start from."""
+        model, model_id, bundle = self.train(pretrained, companion), None, dict[str, bytes]()
+        if self._job.is_density:
+            model_id, bundle = delivery.signed_bundle(
+                self._network, model, self._history, bundle_key
+            )
+            files.write_folder(self._folder.bundle, bundle)
+        reached = delivery.conclude(self.exchange, model, bundle if delivers else {})
+        if model_id and delivers:
+            self._note(f"Model {model_id} has reached {', '.join(reached) or 'no site'}.")
         return model_id
 
-    def _best_round(self) -> _Round:
-        best = latest = self._conclude(0, "closed form", self._closed_form())
-        if self._job.rounds and best.losses.mean() is None:
-            self._note("No site can validate, so no later round could be chosen over this one.")
-            return best
-        for number in range(1, self._job.rounds + 1):
+    def train(self, pretrained: Arrays | None, companion: Arrays | None = None) -> Candidate:
+        if self._history.kept is None:
+            if pretrained is not None:
+                self._network.load_backbone(pretrained)
+            if companion is not None:
+                self._network.load_companion(companion)
+            if self._job.closed_form and not self._history.rounds:
+                self._closed_form()
+            if ended := self._fine_tune():
+                if not self._history.rounds:
+                    raise DensaError(f"No round was completed. {ended}", "Mend that, and resume.")
+                self._note(ended)
+            best = self._history.best
+            self._note(f"Keeping round {best.number}.")
+            keeping = Keeping(self._job, self._network, self.exchange, self._folder, self._note)
+            self._record(ended=ended, kept=keeping.keep(best, validates=not self._frugal))
+            self._folder.delete("methods-*")
+        model = kept_model(self._folder, self._history)
+        if self._job.task == "dino":
+            files.write(self._folder.backbone, to_file(learnt_backbone(model.weights)))
+        return model
+
+    def _closed_form(self) -> None:
+        weights = self._network.weights()
+        sums = Sum(ridge.shapes(self._network.width, self._job.classes))
+        replies = self.exchange.gather(Output.FEATURE_SUMS, Split.TRAIN, 0, weights, sums)
+        if self._job.refit:
+            self._folder.save(SUMS, sums.total)
+        head = closed_form.solve(self._network, sums.total, self._job.ridge)
+        self._conclude(0, "closed form", weights | head, replies, {})
+
+    def _fine_tune(self) -> str | None:
+        """Return why there are fewer rounds than the job asks for."""
+        job, done = self._job, self._history.rounds
+        first = done[-1].number + 1 if done else 1
+        if first > job.rounds:
+            return None
+        if job.closed_form and (reason := self._needless()):
+            return reason
+        weights = self._folder.load(round_file(first - 1)) if done else self._network.weights()
+        parameters, statistics = (
+            {name: weights[name].shape for name in names}
+            for names in self._network.shared(job.fine_tuning)
+        )
+        state = self._folder.load(f"methods-{first - 1}") if done else {}
+        strategy = Strategy(job, parameters, statistics, state, self._folder.path)
+        for number in range(first, job.rounds + 1):
             try:
-                weights = self._fedavg(number, latest.weights)
+                if (moved := self._round(number, weights, strategy)) is None:
+                    return _NO_TIME
             except NoQuorumError as error:
-                self._note(f"Fine-tuning ends early. {error.problem}")
-                break
-            latest = self._conclude(number, "FedAvg", weights)
-            if latest.losses.beats(best.losses):
-                best = latest
-        return best
+                return _NO_TIME if self._left() <= 0 else f"Training ends early. {error.problem}"
+            weights = moved
+        return None
 
-    def _closed_form(self) -> Arrays:
-        weights, sums = self._network.weights(), Sum(ridge.shapes(self._network.width))
-        self._trained_on |= self._exchange.gather(
-            Output.FEATURE_SUMS, Split.TRAIN, 0, weights, sums
+    def _needless(self) -> str | None:
+        patients, least = sum(self._history.patients.values()), self._job.fine_tuning.min_patients
+        if patients < least:
+            return f"No fine-tuning: {patients} patients are fewer than its min_patients, {least}."
+        if self._job.keep == "best" and not self._history.rounds[0].losses:
+            return "No site can validate, so no later round could be chosen over this one."
+        return None
+
+    def _round(self, number: int, weights: Arrays, strategy: Strategy) -> Arrays | None:
+        """None if the time is up. A round that a site could not finish by then does not count."""
+        if self._left() <= 0:
+            return None
+        updates, done = strategy.collector(weights), self._history.rounds
+        replies = self.exchange.gather(
+            *(Output.WEIGHTS, Split.TRAIN, number, weights | strategy.broadcast(), updates),
+            seconds=max(min(self._left(), self._job.round_seconds), 0),
+            states=tuple(done[-1].states.values()) if done else (),
+            spared=tuple(self._history.best.states.values()) if done else (),
         )
-        with np.errstate(all="ignore"):
-            head = ridge.solve(sums.total, self._job.ridge)
-        if not all(np.isfinite(each).all() for each in head.values()):
-            raise DensaError(
-                f"The sums from {', '.join(self._trained_on)} have no solution.",
-                "Check that every site runs the same release of Densa.",
+        if self.exchange.faults and self._left() <= 0:
+            return None
+        patients = {site: reply.patients for site, reply in replies.items()}
+        everyone = sum((self._history.patients | patients).values())
+        moved = strategy.step(weights, updates.combined(), number, sum(patients.values()), everyone)
+        self._conclude(number, strategy.title, moved, replies, strategy.state)
+        return moved
+
+    def _conclude(
+        self, number: int, method: str, weights: Arrays, replies: dict[str, Reply], state: Arrays
+    ) -> None:
+        history, losses = self._history, Losses()
+        states = history.rounds[-1].states if history.rounds else {}
+        states = states | {site: reply.state for site, reply in replies.items() if reply.state}
+        found = ""
+        if self._job.task == "supervised":
+            self.exchange.gather(
+                *(Output.LOSS, Split.VALIDATION, number, weights, losses, False),
+                states=tuple(states.values()),
             )
-        return weights | head
-
-    def _fedavg(self, number: int, weights: Arrays) -> Arrays:
-        trainable = self._network.trainable(self._job.fine_tuning.frozen_stages)
-        average = Average({name: weights[name].shape for name in trainable})
-        self._trained_on |= self._exchange.gather(
-            Output.WEIGHTS, Split.TRAIN, number, weights, average
-        )
-        return weights | average.mean()
-
-    def _conclude(self, number: int, method: str, weights: Arrays) -> _Round:
-        path = self._folder / f"round-{number:03d}.safetensors"
-        files.write(path, safetensors.numpy.save(weights, {"format": "1"}))
-        losses = Losses()
-        replies = self._exchange.gather(
-            Output.LOSS, Split.VALIDATION, number, weights, losses, needs_quorum=False
-        )
-        patients = sum(reply.patients for reply in replies.values())
-        found = f"{losses.mean():.3f} on {patients} patients" if replies else "unknown"
-        self._note(f"Round {number} of {self._job.rounds} ({method}): validation loss {found}.")
-        return _Round(number, weights, losses)
-
-    def _calibrate(self, best: _Round) -> Calibration:
-        def histogram(split: Split) -> calibration.Floats:
-            total = Sum({"counts": (GRADES, calibration.BINS)}, counted=True)
-            self._exchange.gather(
-                Output.HISTOGRAM, split, best.number, best.weights, total, split is Split.TRAIN
+            patients, mean = sum(count for _, count in losses.by_site.values()), losses.mean()
+            found = ": validation loss " + (
+                "unknown" if mean is None else f"{mean:.3f} on {patients} patients"
             )
-            return total.total["counts"]
+        done = Round(
+            number=number,
+            method=method,
+            losses=dict(sorted(losses.by_site.items())),
+            states=states,
+            seconds=time.monotonic() - self._began,
+            bytes_from_sites=self.exchange.bytes_from_sites,
+            bytes_to_sites=self.exchange.bytes_to_sites,
+            images=sum(reply.images for reply in replies.values()),
+            training_seconds=sum(reply.seconds for reply in replies.values()),
+        )
+        self._folder.save(round_file(number), weights)
+        self._folder.save(f"methods-{number}", state)
+        self._record(
+            rounds=(*history.rounds, done),
+            patients=history.patients | {site: reply.patients for site, reply in replies.items()},
+            phantoms=history.phantoms or any(reply.phantoms for reply in replies.values()),
+        )
+        self._folder.delete("methods-*", but=(f"methods-{number}",))
+        if self._frugal:
+            self._folder.delete(
+                "round-*", (round_file(number), round_file(self._history.best.number))
+            )
+        self._note(f"Round {number} of {self._job.rounds} ({method}){found}.")
 
-        return calibration.fit(histogram(Split.TRAIN), histogram(Split.VALIDATION))
+    def _record(self, **changes: Any) -> None:
+        changes["evaluators"] = tuple(sorted(self.exchange.evaluators))
+        self._history = self._history.model_copy(update=changes)
+        self._folder.save_history(self._history)
+
+    def _left(self) -> float:
+        return self._job.working_seconds - (time.monotonic() - self._began)

@@ -2,24 +2,57 @@
 
 import logging
 import time
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from birads.errors import DensaError
-from coordinator.jobs import Jobs
+from birads.split import Split
+from coordinator.exchange import Exchange
+from coordinator.history import JobFolder
+from coordinator.jobs import Jobs, Listed
 from coordinator.pretrained import Pretrained
-from coordinator.sites import Sites
+from coordinator.sites import Silence, WatchedSites, require_sites
 from enrollment.authority import Authority
-from federation.job import Job
+from federation.protocol import Parcel
 
 log = logging.getLogger(__name__)
 
 # Longer than a site's longest pause between two attempts to connect.
 _GATHERING_SECONDS = 40
 
+Note = Callable[[str], None]
+
+
+class _CancelledError(Exception):
+    pass
+
+
+class _Cancellable:
+    """The sites, for as long as the job is wanted."""
+
+    def __init__(self, sites: WatchedSites, is_wanted: Callable[[], bool]) -> None:
+        self._sites, self._is_wanted = sites, is_wanted
+        self.enrolled, self.online = sites.enrolled, sites.online
+
+    def check(self) -> None:
+        if not self._is_wanted():
+            raise _CancelledError
+
+    def ask(
+        self, sites: Sequence[str], task: Parcel, seconds: float
+    ) -> Iterator[tuple[str, Parcel | Silence]]:
+        self.check()
+        return self._sites.ask(sites, task, seconds, self.check)
+
 
 class Runner:
     def __init__(
-        self, jobs: Jobs, sites: Sites, pretrained: Pretrained, authority: Authority, folder: Path
+        self,
+        jobs: Jobs,
+        sites: WatchedSites,
+        pretrained: Pretrained,
+        authority: Authority,
+        folder: Path,
     ) -> None:
         self._jobs = jobs
         self._sites = sites
@@ -32,9 +65,19 @@ class Runner:
         started = self._jobs.start_next()
         if started is None:
             return False
-        job_id, job = started
+        job_id = started[0]
+
+        def note(text: str) -> None:
+            log.info("Job %s: %s", job_id, text)
+            self._jobs.note(job_id, text)
+
+        listed = self._jobs.get(job_id)
+        sites = _Cancellable(self._sites, lambda: self._jobs.is_running(job_id))
         try:
-            self._jobs.finish(job_id, self._run(job_id, job))
+            work = self._test if listed.tests else self._train
+            self._jobs.finish(job_id, work(listed, sites, note))
+        except _CancelledError:
+            log.info("Job %s is cancelled.", job_id)
         except DensaError as error:
             log.error("Job %s failed. %s", job_id, error)
             self._jobs.fail(job_id, error)
@@ -44,22 +87,50 @@ class Runner:
             self._jobs.fail(job_id, DensaError(problem, "See the coordinator's log."))
         return True
 
-    def _run(self, job_id: str, job: Job) -> str:
-        def note(text: str) -> None:
-            log.info("Job %s: %s", job_id, text)
-            self._jobs.note(job_id, text)
+    def _train(self, listed: Listed, sites: _Cancellable, note: Note) -> str | None:
+        require_sites(sites.enrolled(), listed.job.evaluators)
+        folder = JobFolder(self._folder / listed.id)
+        history = folder.history()
+        start = self._pretrained.start(history.job if history else listed.job, note)
+        # torch stays unloaded until the first job.
+        from coordinator.report.run import write_report
+        from coordinator.rounds import Rounds
 
-        if not self._sites.enrolled():
-            raise DensaError(
-                "No site has enrolled.", "Invite one: `densa coordinator invite SITE`."
-            )
-        weights = self._pretrained.load(job.architecture) if job.weights == "imagenet" else None
-        from coordinator.rounds import Rounds  # torch stays unloaded until the first job
+        job, online = start.job, ", ".join(_gathered(sites)) or "no site"
+        note(f"Training {job.architecture} from {job.weights[:19]} weights with {online}.")
+        rounds, key = Rounds(listed.id, job, sites, folder.path, note), self._authority.bundle_key()
+        model_id = rounds.run(start.backbone, key, start.companion, delivers=not listed.challenge)
+        write_report(listed.id, model_id, folder, folder)
+        return model_id
 
-        deadline = time.monotonic() + _GATHERING_SECONDS
-        while self._sites.online() != self._sites.enrolled() and time.monotonic() < deadline:
-            time.sleep(0.2)
-        online = ", ".join(self._sites.online()) or "no site"
-        note(f"Training {job.architecture} from {job.weights} weights with {online}.")
-        rounds = Rounds(job_id, job, self._sites, self._folder / job_id, note)
-        return rounds.run(weights, self._authority.bundle_key())
+    def _test(self, listed: Listed, sites: _Cancellable, note: Note) -> str | None:
+        from coordinator.keeping import kept_model
+        from coordinator.report.run import write_report
+        from coordinator.trial import evaluate
+
+        entry, folder = self._jobs.get(listed.tests or ""), JobFolder(self._folder / listed.id)
+        trained = JobFolder(self._folder / entry.id)
+        history = trained.history()
+        assert history is not None
+        note(f"Scoring {entry.entrant}'s entry on test patients at {', '.join(_gathered(sites))}.")
+        if not folder.evaluation.exists():
+            exchange = Exchange(entry.id, history.job, sites, note)
+            exchange.evaluators |= set(history.evaluators)
+            evaluation = evaluate(exchange, kept_model(trained, history), Split.TEST)
+            if not evaluation.scope.sites:
+                raise DensaError(
+                    "No site has scored its test patients.",
+                    "Each needs policy.evaluate_test. Then resume this job.",
+                )
+            folder.path.mkdir(parents=True, exist_ok=True)
+            evaluation.save(folder.evaluation)
+        write_report(entry.id, entry.model_id, trained, folder)
+        return entry.model_id
+
+
+def _gathered(sites: _Cancellable) -> list[str]:
+    deadline = time.monotonic() + _GATHERING_SECONDS
+    while sites.online() != sites.enrolled() and time.monotonic() < deadline:
+        sites.check()
+        time.sleep(0.2)
+    return sites.online()

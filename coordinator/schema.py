@@ -26,3 +26,28 @@ def _jobs(db: Database) -> None:
         );
         CREATE INDEX job_notes_job ON job_notes (job_id);
     """)
+
+
+@migrations(name="002_challenges_inquiries")
+def _challenges_inquiries(db: Database) -> None:
+    db.executescript("""
+        CREATE TABLE challenges (
+            name TEXT PRIMARY KEY COLLATE NOCASE,
+            cohort TEXT NOT NULL,
+            daily_limit INTEGER NOT NULL,
+            working_seconds INTEGER NOT NULL,
+            opened_at TEXT NOT NULL,
+            closed_at TEXT
+        );
+
+        ALTER TABLE jobs ADD COLUMN interruptions INTEGER NOT NULL DEFAULT 0;
+        ALTER TABLE jobs ADD COLUMN challenge TEXT REFERENCES challenges;
+        ALTER TABLE jobs ADD COLUMN entrant TEXT COLLATE NOCASE;
+        ALTER TABLE jobs ADD COLUMN tests TEXT REFERENCES jobs;
+
+        CREATE TABLE inquiries (
+            id INTEGER PRIMARY KEY AUTOINCREMENT,
+            question TEXT NOT NULL,
+            answer TEXT
+        );
+    """)

@@ -1,9 +1,10 @@
 """What a job needs of the network between it and the sites."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from enum import StrEnum
 from typing import Protocol
 
+from birads.errors import DensaError
 from federation.protocol import Parcel
 
 
@@ -23,3 +24,20 @@ class Sites(Protocol):
         self, sites: Sequence[str], task: Parcel, seconds: float
     ) -> Iterator[tuple[str, Parcel | Silence]]:
         """Send each site the task, and yield exactly one outcome for each, as they come."""
+
+
+class WatchedSites(Sites, Protocol):
+    def ask(
+        self, sites: Sequence[str], task: Parcel, seconds: float, watch: Callable[[], None] = ...
+    ) -> Iterator[tuple[str, Parcel | Silence]]:
+        """``watch`` is called while it waits, and can end that by raising."""
+
+
+def require_sites(enrolled: Sequence[str], evaluators: Sequence[str]) -> None:
+    if not enrolled:
+        raise DensaError("No site has enrolled.", "Invite one: `densa coordinator invite SITE`.")
+    if unknown := sorted(set(evaluators) - set(enrolled)):
+        raise DensaError(
+            f"The evaluator {unknown[0]} is not an enrolled site.",
+            f"Name some of: {', '.join(enrolled)}.",
+        )

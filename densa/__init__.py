@@ -13,12 +13,14 @@ if TYPE_CHECKING:
     from birads.errors import DensaError
     from birads.result import Result
     from densa._predict import predict
+    from federation.methods.base import Method
 
-__all__ = ["DensaError", "Density", "Result", "predict"]
+__all__ = ["DensaError", "Density", "Method", "Result", "predict"]
 
 _HOMES = {
     "DensaError": "birads.errors",
     "Density": "birads.density",
+    "Method": "federation.methods.base",
     "Result": "birads.result",
     "predict": "densa._predict",
 }

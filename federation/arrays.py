@@ -1,16 +1,41 @@
 """Named arrays, and the check that every receiver of them makes."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+import safetensors.numpy
 from numpy.typing import NDArray
 
 Arrays = dict[str, NDArray[Any]]
 Shapes = Mapping[str, tuple[int, ...]]
+Item = TypeVar("Item")
 
 # Weights are float32, in which anything larger is infinite.
 _LARGEST = np.finfo(np.float32).max
+
+
+def to_bytes(arrays: Arrays, metadata: dict[str, str] | None = None) -> bytes:
+    """safetensors writes an array's memory as it lies, so each is put in order first."""
+    ordered = {name: np.asarray(each, order="C") for name, each in arrays.items()}
+    return safetensors.numpy.save(ordered, metadata)
+
+
+def to_file(arrays: Arrays) -> bytes:
+    return to_bytes(arrays, {"format": "1"})
+
+
+def shapes_of(arrays: Arrays) -> Shapes:
+    return {name: array.shape for name, array in arrays.items()}
+
+
+def under(prefix: str, arrays: Arrays) -> Arrays:
+    """Those whose names start with the prefix, without it."""
+    return {name[len(prefix) :]: each for name, each in arrays.items() if name.startswith(prefix)}
+
+
+def prefixed(prefix: str, named: Mapping[str, Item]) -> dict[str, Item]:
+    return {prefix + name: each for name, each in named.items()}
 
 
 def mismatch(arrays: Arrays, shapes: Shapes) -> str | None:

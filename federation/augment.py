@@ -1,8 +1,13 @@
 """Random changes of pose and grey levels, made to whole batches on the training device."""
 
+from collections.abc import Collection
+
 import torch
 from torch import Tensor, nn
 
+from federation.job_keys import Change, FineTuning
+
+_DRAWS = ("turn", "zoom", "zoom", "shift", "shift", "contrast", "flip", "mirror")
 _ROTATION = 0.15  # radians
 _ZOOM = 0.12
 _SHIFT = 0.06
@@ -10,15 +15,24 @@ _GAMMA = 0.35  # of the exponent's logarithm
 _DARKEST_TISSUE = 1 / 255
 
 
-def augment(images: Tensor, strength: float, generator: torch.Generator) -> Tensor:
-    """Flip top and bottom, turn, zoom, shift and bend the contrast curve. Outside stays 0."""
-    if strength == 0:
+def augment(
+    images: Tensor,
+    strength: float,
+    generator: torch.Generator,
+    changes: Collection[Change] = FineTuning().changes,
+) -> Tensor:
+    """A flip swaps top and bottom, and a mirror left and right. Outside stays 0."""
+    if strength == 0 or not changes:
         return images
     count, _, height, width = images.shape
-    draws = (torch.rand(7, count, generator=generator) * 2 - 1).to(images.device)
+    wanted = torch.tensor([[change in changes] for change in _DRAWS])
+    draws = ((torch.rand(len(_DRAWS), count, generator=generator) * 2 - 1) * wanted).to(
+        images.device
+    )
+    flip, mirror = torch.where(draws[6:] < 0, -1, 1)
     angle, zoom_x, zoom_y, shift_x, shift_y, gamma = draws[:6] * strength
     cos, sin = (angle * _ROTATION).cos(), (angle * _ROTATION).sin()
-    scale_x, scale_y = (zoom_x * _ZOOM).exp(), (zoom_y * _ZOOM).exp() * draws[6].sign()
+    scale_x, scale_y = (zoom_x * _ZOOM).exp() * mirror, (zoom_y * _ZOOM).exp() * flip
     matrix = torch.stack(
         [
             *(cos * scale_x, -sin * scale_y * height / width, shift_x * _SHIFT),

@@ -1,17 +1,25 @@
 """A site's answer to each task, and the Flower ClientApp that gives it."""
 
 import logging
+import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
+from birads.cohort import count_patients
 from birads.errors import DensaError, InputError
-from federation.arrays import Arrays
+from birads.split import Split
+from federation.arrays import Arrays, under
+from federation.evaluation import compare
 from federation.gate import Gate
-from federation.protocol import Output, Parcel, Refusal, Reply, Task
+from federation.methods import resolve
+from federation.protocol import PERSONAL, Output, Parcel, Reply, Task
 from federation.records import from_records, to_records
+from federation.refusals import DeclinedError, Refusal
+from federation.shelf import Shelf
 from federation.site_data import SiteData
 
 if TYPE_CHECKING:
@@ -21,26 +29,28 @@ log = logging.getLogger(__name__)
 
 
 class Client:
-    """Every answer comes from the gate. ``scratch`` takes the inputs of the running job."""
+    """Every answer comes from the gate.
 
-    def __init__(self, site: SiteData, gate: Gate, scratch: Path) -> None:
+    ``scratch`` takes the inputs of the running job, and ``kept`` what must survive a restart.
+    """
+
+    def __init__(
+        self,
+        site: SiteData,
+        gate: Gate,
+        scratch: Path,
+        kept: Path | None = None,
+        cache: Path | None = None,
+    ) -> None:
         self._site = site
         self._gate = gate
         self._scratch = scratch
+        self._cache = cache
+        self._shelf = Shelf(kept or scratch / "jobs")
         self._learner: Learner | None = None
 
     def app(self) -> ClientApp:
-        app = ClientApp()
-
-        @app.query("densa")
-        def answer(message: Message, _: Context) -> Message:
-            try:
-                parcel = self.answer(from_records(message.content))
-            except InputError:
-                parcel = self._gate.refuse(None, Refusal.INVALID_TASK)
-            return Message(to_records(parcel), reply_to=message)
-
-        return app
+        return client_app(lambda _: self)
 
     def answer(self, parcel: Parcel) -> Parcel:
         task = None
@@ -51,19 +61,39 @@ class Client:
             log.warning("Declined a task. %s", error)
             is_bundle = task is not None and task.wants is Output.RECEIPT
             refusal = Refusal.BUNDLE_REFUSED if is_bundle else Refusal.INVALID_TASK
+            refusal = error.refusal if isinstance(error, DeclinedError) else refusal
         except Exception:
             log.exception("A task failed.")
             refusal = Refusal.FAILED
         return self._gate.refuse(task, refusal)
 
+    def refuse_unreadable(self) -> Parcel:
+        return self._gate.refuse(None, Refusal.INVALID_TASK)
+
+    def close(self) -> None:
+        """Free the running job's inputs. Its next task makes them again."""
+        learner, self._learner = self._learner, None
+        if learner is not None:
+            learner.close()
+
     def _do(self, task: Task, arrays: Arrays) -> Parcel:
+        began, policy = time.monotonic(), self._gate.policy()
+        if objection := self._gate.objection(task):
+            return self._gate.refuse(task, objection)
         if task.split is None:
-            self._end_job()
-            files = {name: array.tobytes() for name, array in arrays.items()}
-            self._site.receive_bundle(task.job_id, files)
+            self._conclude(task, {name: array.tobytes() for name, array in arrays.items()})
             return self._gate.release(task, Reply(output=Output.RECEIPT), {})
+        if task.wants is Output.DIFFERENCES:
+            return self._release(task, compare(task, self._shelf))
+        if task.split is Split.TRAIN:
+            resolve(task.job.methods, policy.plugins)
+        if task.wants is Output.READY:
+            patients = self._site.count_patients(task.job, task.split)
+            return self._gate.release(task, Reply(output=task.wants, patients=patients), {})
+        from federation import answers  # torch stays unloaded until the first job
+
         learner = self._learner_for(task)
-        patients = learner.count_patients(task.split)
+        patients = count_patients(answers.cohort_of(learner, task))
         if not self._gate.admits(patients):
             log.warning(
                 "Declined a task: the %s split has %d patients, fewer than policy.min_cohort.",
@@ -71,18 +101,54 @@ class Client:
                 patients,
             )
             return self._gate.refuse(task, Refusal.TOO_FEW_PATIENTS)
-        return self._gate.release(task, *learner.compute(task, task.split, arrays))
+        if task.wants is Output.HEAD:
+            own = self._personal(task)
+            reply = Reply(output=task.wants, patients=patients)
+            return self._release(task, (reply, own) if own else None)
+        return self._release(
+            task, answers.answer(learner, task, arrays, policy, self._shelf, began)
+        )
+
+    def _release(self, task: Task, found: tuple[Reply, Arrays] | None) -> Parcel:
+        if found is None:
+            return self._gate.refuse(task, Refusal.NOTHING_KEPT)
+        return self._gate.release(task, *found)
+
+    def _conclude(self, task: Task, files: dict[str, bytes]) -> None:
+        """A job that makes no bundle for the sites ends with no files."""
+        self.close()
+        self._shelf.end(task.job_id, task.states)
+        if files:
+            self._site.receive_bundle(task.job_id, files)
+        if files and (personal := self._personal(task)):
+            from federation.answers import own_bundle
+
+            self._site.keep_own_bundle(task.job_id, own_bundle(task, files, personal))
+
+    def _personal(self, task: Task) -> Arrays:
+        return under(PERSONAL, self._shelf.state(task.job_id, task.states))
 
     def _learner_for(self, task: Task) -> "Learner":
-        from federation.learner import Learner  # torch stays unloaded until the first job
+        from federation.learner import Learner
 
         current = self._learner
         if current is None or (current.job_id, current.job) != (task.job_id, task.job):
-            self._end_job()
-            current = self._learner = Learner(task.job_id, task.job, self._site, self._scratch)
+            self.close()
+            current = Learner(task.job_id, task.job, self._site, self._scratch, self._cache)
+            self._learner = current
         return current
 
-    def _end_job(self) -> None:
-        learner, self._learner = self._learner, None
-        if learner is not None:
-            learner.close()
+
+def client_app(client_for: Callable[[Message], Client]) -> ClientApp:
+    app = ClientApp()
+
+    @app.query("densa")
+    def answer(message: Message, _: Context) -> Message:
+        client = client_for(message)
+        try:
+            parcel = client.answer(from_records(message.content))
+        except InputError:
+            parcel = client.refuse_unreadable()
+        return Message(to_records(parcel), reply_to=message)
+
+    return app

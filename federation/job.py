@@ -1,50 +1,25 @@
 """A job is data: an architecture, a starting point and numbers. It never carries code."""
 
 import tomllib
+from collections.abc import Mapping
 from importlib import resources
 from pathlib import Path
-from typing import Literal
+from typing import Any
 
-from pydantic import Field, ValidationError
+from pydantic import ValidationError
 
 from birads.errors import InputError, LimitError, NotFoundError, explain
-from birads.manifest import Recipe
-from birads.value import Value
-from enrollment.names import Name
+from federation.job_keys import FineTuning as FineTuning
+from federation.job_keys import Job as Job
+from federation.methods import resolve
 
 MAX_BYTES = 64 << 10
+NAMED_WEIGHTS = ("imagenet", "random", "dino")
+STORED_WEIGHTS = "sha256:"
 
-Architecture = Literal["resnet18", "resnet50"]
+Keys = dict[str, Any]
 
 _PRESETS = resources.files("federation") / "presets"
-
-
-class FineTuning(Value):
-    """What a site does in one FedAvg round."""
-
-    epochs: int = Field(1, ge=1, le=100)
-    batch_size: int = Field(16, ge=1, le=1024)
-    learning_rate: float = Field(2e-5, gt=0, le=1)
-    weight_decay: float = Field(0.01, ge=0, le=1)
-    frozen_stages: int = Field(1, ge=0, le=4)
-    augmentation: float = Field(1.0, ge=0, le=2)
-
-
-class Job(Value):
-    """Round 0 fits the head in closed form. ``rounds`` counts the FedAvg rounds after it."""
-
-    format: Literal[1] = 1
-    name: Name = "job"
-    architecture: Architecture = "resnet18"
-    stages: int = Field(3, ge=1, le=4)
-    weights: Literal["imagenet", "random"] = "imagenet"
-    seed: int = Field(0, ge=0, lt=2**31)
-    ridge: float = Field(0.4, gt=0, le=1e6)
-    rounds: int = Field(3, ge=0, le=1000)
-    quorum: int | None = Field(None, ge=1)
-    round_seconds: int = Field(3600, gt=0, le=7 * 24 * 3600)
-    recipe: Recipe = Recipe()
-    fine_tuning: FineTuning = FineTuning()
 
 
 def presets() -> list[str]:
@@ -53,28 +28,82 @@ def presets() -> list[str]:
 
 def load_job(name_or_path: str) -> Job:
     """Read a preset by its name, or else a TOML file."""
+    return make_job(read_keys(name_or_path))
+
+
+def parse_job(data: bytes) -> Job:
+    return make_job(_on_base(read_toml(data, "job")))
+
+
+def read_keys(name_or_path: str, folder: Path = Path()) -> Keys:
+    """A job's keys, unchecked. A path of weights counts from the folder of its job file."""
     if name_or_path in presets():
-        return parse_job((_PRESETS / f"{name_or_path}.toml").read_bytes())
-    path = Path(name_or_path)
+        return _on_base(read_toml((_PRESETS / f"{name_or_path}.toml").read_bytes(), "job"))
+    path = folder / name_or_path
     if not path.is_file():
         raise NotFoundError(
             f"{name_or_path} is neither a job file nor a preset.",
             f"Name a TOML file, or one of: {', '.join(presets())}.",
         )
     with path.open("rb") as file:
-        return parse_job(file.read(MAX_BYTES + 1))
+        return _on_base(anchored(read_toml(file.read(MAX_BYTES + 1), "job"), path.parent))
 
 
-def parse_job(data: bytes) -> Job:
-    if len(data) > MAX_BYTES:
-        raise LimitError(f"The job file is larger than {MAX_BYTES >> 10} kB.", "Check the path.")
+def anchored(keys: Keys, folder: Path) -> Keys:
+    weights = keys.get("weights")
+    if not isinstance(weights, str) or not is_path(weights):
+        return keys
+    return keys | {"weights": str(folder.absolute() / weights)}
+
+
+def is_path(weights: str) -> bool:
+    return weights not in NAMED_WEIGHTS and not weights.startswith(STORED_WEIGHTS)
+
+
+def make_job(keys: Keys) -> Job:
+    """Check the keys, and the options of each method that is installed here."""
     try:
-        return Job.model_validate(tomllib.loads(data.decode("utf-8-sig")))
+        job = Job.model_validate(keys)
     except ValidationError as error:
         raise InputError(
             f"The job is invalid ({explain(error)}).", "See the job keys in docs/federation.md."
         ) from None
+    resolve(job.methods, plugins=job.methods)
+    return job
+
+
+def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> Keys:
+    """Tables merge key by key. False takes away a method, the companion or the steps."""
+    result = dict(base)
+    for key, value in changes.items():
+        if key == "methods" and isinstance(value, dict):
+            methods = merged(base[key] if isinstance(base.get(key), dict) else {}, value)
+            result[key] = {name: each for name, each in methods.items() if each is not False}
+        elif isinstance(value, dict) and isinstance(base.get(key), dict):
+            result[key] = merged(base[key], value)
+        elif value is False and key in ("companion", "steps"):
+            result.pop(key, None)
+        else:
+            result[key] = value
+    return result
+
+
+def read_toml(data: bytes, kind: str) -> Keys:
+    if len(data) > MAX_BYTES:
+        raise LimitError(f"The {kind} file is larger than {MAX_BYTES >> 10} kB.", "Check the path.")
+    try:
+        return tomllib.loads(data.decode("utf-8-sig"))
     except (ValueError, RecursionError) as error:
         raise InputError(
-            f"The job file is not TOML ({error}).", "Correct it, and save it as UTF-8."
+            f"The {kind} file is not TOML ({error}).", "Correct it, and save it as UTF-8."
         ) from None
+
+
+def _on_base(keys: Keys) -> Keys:
+    if "base" not in keys:
+        return keys
+    base = keys.pop("base")
+    if base not in presets():
+        raise InputError("The job's base is not a preset.", f"Name one of: {', '.join(presets())}.")
+    inherited = {key: value for key, value in read_keys(base).items() if key != "description"}
+    return merged(inherited | {"name": "job"}, keys)

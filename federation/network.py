@@ -1,62 +1,88 @@
-"""The network: a backbone's stages, pooled over the breast's core, under one linear head."""
+"""The network: a backbone's pooled features under a linear head, and a site's own beside it."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
-import timm
 import torch
 from torch import Tensor, nn
 
 from birads.errors import InputError
-from birads.preprocess import rim_kernel
-from federation.arrays import Arrays, mismatch
+from federation.architectures import Architecture
+from federation.arrays import Arrays, mismatch, prefixed, under
+from federation.augment import augment
+from federation.backbone import Backbone, regions_of
+from federation.checkpoints import for_backbone
+from federation.heads import Head
+from federation.job_keys import FineTuning, Job
+from federation.methods.base import Batch
 
-_IMAGENET_MEAN = (0.485, 0.456, 0.406)
-_IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
+_COMPANION_STAGES = 2
+_PLAIN = Job()
 
 
 class DensityNetwork(nn.Module):
     """Maps inputs from 0 to 1, where 0 is outside the breast, to scores and pooled features.
 
-    Early stages carry texture and late ones structure, and density shows in both. BatchNorm
-    keeps the statistics that it starts with: sites' own would differ, and do not average well.
+    A site's own head is added to the global one, and starts at zero. With the mean of the sites'
+    heads in its place, the network is their ensemble. The companion is never trained.
     """
 
-    grey_mean: Tensor
-    grey_deviation: Tensor
     feature_mean: Tensor
     feature_deviation: Tensor
 
-    def __init__(self, architecture: str, stages: int) -> None:
+    def __init__(self, architecture: Architecture, stages: int, job: Job = _PLAIN) -> None:
         super().__init__()
-        self._stages = tuple(range(1, stages + 1))
-        backbone = timm.create_model(
-            architecture, features_only=True, out_indices=self._stages, zero_init_last=False
-        )
-        self.backbone = backbone
-        self._strides: list[int] = backbone.feature_info.reduction()  # type: ignore[union-attr,operator]
-        self.width: int = sum(backbone.feature_info.channels())  # type: ignore[union-attr,operator]
-        self.head = nn.Linear(self.width, 1)
-        for name, values in (("mean", _IMAGENET_MEAN), ("deviation", _IMAGENET_DEVIATION)):
-            self.register_buffer(f"grey_{name}", torch.tensor(values).view(1, 3, 1, 1), False)
+        self._job = job
+        self.trunk = Backbone(architecture, None if job.pooling == "last" else stages, job.recipe)
+        self.backbone: nn.Module = self.trunk.model
+        self._second = job.companion and Backbone(job.companion, _COMPANION_STAGES, job.recipe)
+        self.companion: nn.Module | None = self._second.model if self._second else None
+        self.eval()
+        with torch.no_grad():
+            self.width = self.features(torch.ones(1, 1, *job.recipe.shape[:2])).shape[1]
+        self.head = Head(self.width, job.head, job.classes)
+        self.site_head = None
+        if job.head.placement != "global":
+            self.site_head = Head(self.width, job.head, job.classes)
+            for parameter in self.site_head.parameters():
+                nn.init.zeros_(parameter)
         self.register_buffer("feature_mean", torch.zeros(self.width))
         self.register_buffer("feature_deviation", torch.ones(self.width))
         self.eval()
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        maps = self.backbone((images - self.grey_mean) / self.grey_deviation)
-        # Standardising magnifies small differences, which half precision would round away.
+        features = self.features(images)
+        return self.read_out(features), features
+
+    def features(self, images: Tensor) -> Tensor:
+        regions = self._regions(images)
+        features = self.trunk.features(images, regions)
+        if self._second:
+            return torch.cat([features, self._second.features(images, regions[:1])], dim=1)
+        return features
+
+    def read_out(self, features: Tensor) -> Tensor:
+        return self.head.read_out(self._logits(self.standardised(features)))
+
+    def standardised(self, features: Tensor) -> Tensor:
+        return (features - self.feature_mean) / self.feature_deviation
+
+    def objective(
+        self, images: Tensor, grades: Tensor, plan: FineTuning, generator: torch.Generator
+    ) -> Batch:
+        """Augment a batch, and find each image's loss."""
         with torch.autocast(images.device.type, enabled=False):
-            core = _core(images)
-            features = torch.cat(
-                [
-                    _mean_over(each.float(), nn.functional.avg_pool2d(core, stride))
-                    for each, stride in zip(maps, self._strides, strict=True)
-                ],
-                dim=1,
-            )
-            scores = self.head((features - self.feature_mean) / self.feature_deviation)
-        return scores.squeeze(1), features
+            images = augment(images, plan.augmentation, generator, plan.changes)
+        features = self.standardised(self.features(images))
+        with torch.autocast(images.device.type, enabled=False):
+            losses = self.head.loss(self._logits(features), grades)
+            if self._job.head.placement == "both":
+                losses = losses + self.head.loss(self.head(features), grades)
+        return Batch(images, features, losses)
+
+    def after_step(self) -> None:
+        """For a network that has more to update than its parameters."""
 
     def weights(self) -> Arrays:
         """A copy of everything that defines the network, which is all float32."""
@@ -73,34 +99,79 @@ class DensityNetwork(nn.Module):
         if fault := mismatch(weights, shapes):
             raise InputError(
                 f"The weights do not fit the architecture: {fault}.",
-                "Use the weights that were published for it.",
+                "Use weights of this architecture, with at least the job's stages.",
             )
         self.load_state_dict(own | {name: torch.tensor(each) for name, each in weights.items()})
 
-    def load_backbone(self, published: Mapping[str, np.ndarray]) -> None:
-        """Start from a timm checkpoint. Its classifier and unused stages are left out."""
+    def load_backbone(self, checkpoint: Mapping[str, Any]) -> None:
+        """Start from a checkpoint. Its head comes along if it is one of this network's shape."""
         own = self.weights()
-        backbone = {f"backbone.{name}": each for name, each in published.items()}
-        self.load(
-            {name: each for name, each in backbone.items() if name in own}
-            | {name: each for name, each in own.items() if not name.startswith("backbone.")}
-        )
+        head = [name for name in own if name.startswith(("head.", "feature_"))]
+        if all(name in checkpoint and checkpoint[name].shape == own[name].shape for name in head):
+            own |= {name: checkpoint[name] for name in head}
+        self._replace("backbone.", for_backbone(self.trunk, checkpoint), own)
+
+    def load_companion(self, checkpoint: Mapping[str, Any]) -> None:
+        assert self._second
+        self._replace("companion.", for_backbone(self._second, checkpoint), self.weights())
 
     def trainable(self, frozen_stages: int) -> dict[str, nn.Parameter]:
-        """The head, and the backbone after its first ``frozen_stages`` stages."""
-        later = ("head.", *(f"backbone.layer{stage}." for stage in self._stages[frozen_stages:]))
+        """The heads that learn, and the backbone after its first ``frozen_stages`` stages."""
+        later = {f"backbone.{name}" for name in self.trunk.after(frozen_stages)}
+        heads = self._learning_heads()
         return {
             name: parameter
             for name, parameter in self.named_parameters()
-            if frozen_stages == 0 or name.startswith(later)
+            if name in later or name.startswith(heads)
         }
 
+    def live_norms(self, plan: FineTuning) -> dict[str, nn.Module]:
+        """The BatchNorm layers that follow the batches, and do not keep their statistics."""
+        trainable = self.trainable(plan.frozen_stages) if plan.batch_norm != "frozen" else {}
+        return {
+            name: module
+            for name, module in self.named_modules()
+            if isinstance(module, nn.BatchNorm2d) and f"{name}.weight" in trainable
+        }
 
-def _core(images: Tensor) -> Tensor:
-    size, air = rim_kernel(images.shape[3]), (images <= 0).float()
-    air = nn.functional.max_pool2d(air, (size, 1), 1, (size // 2, 0))
-    return 1 - nn.functional.max_pool2d(air, (1, size), 1, (0, size // 2))
+    def statistics(self, plan: FineTuning) -> list[str]:
+        """The names of what training changes without a gradient."""
+        return [f"{name}.running_{of}" for name in self.live_norms(plan) for of in ("mean", "var")]
+
+    def personal(self, plan: FineTuning) -> list[str]:
+        """The names of what each site keeps for itself."""
+        norms = self.live_norms(plan) if plan.batch_norm == "local" else {}
+        changing = [*self.trainable(plan.frozen_stages), *self.statistics(plan)]
+        return [name for name in changing if name.rpartition(".")[0] in ("site_head", *norms)]
+
+    def shared(self, plan: FineTuning) -> tuple[list[str], list[str]]:
+        """The names of the parameters, and of the statistics, that a site sends back."""
+        own = set(self.personal(plan))
+        return (
+            [name for name in self.trainable(plan.frozen_stages) if name not in own],
+            [name for name in self.statistics(plan) if name not in own],
+        )
+
+    def _learning_heads(self) -> tuple[str, ...]:
+        return ("site_head.",) if self._job.head.placement == "site" else ("head.", "site_head.")
+
+    def _regions(self, images: Tensor) -> list[Tensor]:
+        if self._job.pooling == "last" and not self._second:
+            return []
+        return list(regions_of(images)[: 2 if self._job.pooling == "breast-and-dense" else 1])
+
+    def _logits(self, standard: Tensor) -> Tensor:
+        logits: Tensor = self.head(standard)
+        return logits + self.site_head(standard) if self.site_head else logits
+
+    def _replace(self, prefix: str, part: Arrays, own: Arrays) -> None:
+        replaced = prefixed(prefix, under(prefix, own))
+        rest = {name: each for name, each in own.items() if name not in replaced}
+        self.load(rest | prefixed(prefix, part))
 
 
-def _mean_over(maps: Tensor, share: Tensor) -> Tensor:
-    return (maps * share).sum(dim=(2, 3)) / share.sum(dim=(2, 3)).clamp(min=1e-3)
+def build_network(job: Job) -> DensityNetwork:
+    from federation.dino import DinoNetwork  # which builds on this module
+
+    kind = DinoNetwork if job.task == "dino" else DensityNetwork
+    return kind(job.architecture, job.stages, job)

@@ -2,19 +2,30 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Literal, Self, TypeVar
+from typing import Annotated, Literal, Self, TypeVar
 
 import safetensors.numpy
 from pydantic import Field, ValidationError, model_validator
+from pydantic_core import to_json
 
 from birads.errors import InputError, explain
+from birads.manifest import Calibration
 from birads.split import Split
 from birads.value import Value
-from federation.arrays import Arrays
-from federation.job import Job
+from federation.arrays import Arrays, to_bytes
+from federation.job_keys import Job
+from federation.refusals import Refusal as Refusal
 
 MAX_HEADER_BYTES = 64 << 10
 MAX_ARRAY_BYTES = 1 << 30
+MAX_COMPARED = 50
+MAX_GROUPS = 200
+
+METHODS = "method:"
+"""The arrays of a method, as opposed to weights, are named method:NAME:ARRAY."""
+
+PERSONAL = "personal."
+"""What a site's own layers are filed under in its state."""
 
 CONNECTED = "connected"
 """The state of a connection on which nothing is wrong."""
@@ -29,48 +40,76 @@ class Output(StrEnum):
     WEIGHTS = "weights"
     LOSS = "loss"
     HISTOGRAM = "histogram"
+    HEAD = "head"
+    METRICS = "metrics"
+    CONFUSION = "confusion"
+    SUBGROUPS = "subgroups"
+    DIFFERENCES = "differences"
+    READY = "ready"
     RECEIPT = "receipt"
     REFUSAL = "refusal"
 
 
-class Refusal(StrEnum):
-    """Why a site did not do a task. It sends this code, never an error's text."""
+EVALUATIONS = (Output.METRICS, Output.CONFUSION, Output.SUBGROUPS, Output.DIFFERENCES)
+"""What a site that does not train also gives, and all that test patients can yield."""
 
-    TOO_FEW_PATIENTS = "too_few_patients"
-    INVALID_TASK = "invalid_task"
-    BUNDLE_REFUSED = "bundle_refused"
-    FAILED = "failed"
-
-
-# No output is ever computed from test patients.
 _SPLITS: dict[Output, tuple[Split | None, ...]] = {
-    Output.FEATURE_SUMS: (Split.TRAIN,),
+    Output.FEATURE_SUMS: (Split.TRAIN, Split.VALIDATION),
     Output.WEIGHTS: (Split.TRAIN,),
     Output.LOSS: (Split.VALIDATION,),
     Output.HISTOGRAM: (Split.TRAIN, Split.VALIDATION),
+    Output.HEAD: (Split.TRAIN,),
+    Output.READY: (Split.TRAIN, Split.VALIDATION),
     Output.RECEIPT: (None,),
-}
+} | dict.fromkeys(EVALUATIONS, (Split.VALIDATION,))
+
+Id = Annotated[str, Field(pattern=r"^[0-9a-f]{12}$")]
 
 
 class Task(Value):
-    """A request for one output. Its arrays are a model's weights, or for a receipt a bundle."""
+    """A request for one output. Its arrays are a model's weights, or for a receipt a bundle.
+
+    ``states`` names what each site held after its last update that counted: a site goes on from
+    the one that is its own, and may delete any but that and its own in ``spared``. So a repeated,
+    late or refused round leaves no trace. Without ``states`` the weights are used as they come.
+
+    An evaluation is of test patients only if it is ``sealed``, and if ``external`` of the training
+    patients too. Without a ``calibration`` the site fits its own. ``others`` are jobs to compare.
+    """
 
     format: Literal[1] = 1
-    job_id: str = Field(pattern=r"^[0-9a-f]{12}$")
+    job_id: Id
     job: Job
     round: int = Field(ge=0, le=1000)
     wants: Output
     split: Split | None = None
+    seconds: float | None = Field(None, ge=0)
+    states: tuple[Id, ...] = ()
+    spared: tuple[Id, ...] = ()
+    calibration: Calibration | None = None
+    sealed: bool = False
+    external: bool = False
+    others: tuple[Id, ...] = Field((), max_length=MAX_COMPARED)
+
+    @property
+    def splits(self) -> list[Split]:
+        is_wide = self.external and self.wants in EVALUATIONS and self.split is Split.VALIDATION
+        return [Split.TRAIN] * is_wide + ([self.split] if self.split else [])
 
     @model_validator(mode="after")
     def _permitted(self) -> Self:
-        if self.split not in _SPLITS.get(self.wants, ()):
+        sealed = (Split.TEST,) if self.wants in (*EVALUATIONS, Output.READY) else ()
+        if self.split not in (sealed if self.sealed else _SPLITS.get(self.wants, ())):
             raise ValueError("that output is not computed from that split")
         return self
 
 
 class Reply(Value):
-    """``patients`` counts those behind the output, and is its weight in the aggregate."""
+    """``patients`` counts those behind the output, and is its weight in the aggregate.
+
+    ``images`` were trained on in ``seconds``. Two evaluations with one ``cohort`` are of the same
+    images and labels, and resampled alike. ``groups`` names the rows of the subgroups' array.
+    """
 
     format: Literal[1] = 1
     output: Output
@@ -78,6 +117,11 @@ class Reply(Value):
     phantoms: bool = False
     loss: float | None = Field(None, ge=0, le=1e12)
     refusal: Refusal | None = None
+    state: Id | None = None
+    images: int = Field(0, ge=0, le=10**12)
+    seconds: float = Field(0, ge=0, le=1e9)
+    cohort: Id | None = None
+    groups: tuple[Annotated[str, Field(max_length=100)], ...] = Field((), max_length=MAX_GROUPS)
 
 
 Header = TypeVar("Header", Task, Reply)
@@ -92,7 +136,9 @@ class Parcel:
 
     @classmethod
     def pack(cls, header: Task | Reply, arrays: Arrays | None = None) -> "Parcel":
-        return cls(header.model_dump_json().encode(), safetensors.numpy.save(arrays or {}))
+        """Keys at their defaults are left out, so an older peer reads what it can do."""
+        keys = {"format": header.format} | header.model_dump(mode="json", exclude_defaults=True)
+        return cls(to_json(keys), to_bytes(arrays or {}))
 
     @property
     def size(self) -> int:

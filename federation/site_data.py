@@ -6,11 +6,21 @@ from birads.breast import Picture
 from birads.cohort import Cohort
 from birads.metrics import Agreement
 from birads.split import Split
+from federation.job_keys import Job
 
 
 class SiteData(Protocol):
     def cohort(self, job_id: str, split: Split) -> Cohort:
         """The labelled images of one split, noted as used by this job."""
+
+    def frozen_cohort(self, job_id: str, split: Split, name: str) -> Cohort:
+        """Likewise, but as it was when a job first gave this name."""
+
+    def unlabelled(self, job_id: str) -> Cohort:
+        """Every usable image of the training patients, with a label or not, noted as used."""
+
+    def count_patients(self, job: Job, split: Split) -> int:
+        """How many patients the job would get. Nothing is noted or frozen."""
 
     def picture(self, name: str) -> Picture | None:
         """None for a picture that is damaged or gone."""
@@ -20,3 +30,6 @@ class SiteData(Protocol):
 
     def receive_bundle(self, job_id: str, files: dict[str, bytes]) -> None:
         """Check and store a bundle, or raise a DensaError."""
+
+    def keep_own_bundle(self, job_id: str, files: dict[str, bytes]) -> None:
+        """Store a bundle that was made here, with this site's own head."""

@@ -1,6 +1,10 @@
-"""The training loop and the forward pass. Both read one batch at a time."""
+"""The one training loop, and the forward pass. Both read one batch at a time."""
 
+import time
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from math import ceil, cos, inf, pi
 from typing import Protocol
 
 import numpy as np
@@ -9,14 +13,13 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from birads.preprocess import as_batch
-from federation.augment import augment
 from federation.hardware import Hardware
-from federation.job import FineTuning
+from federation.job_keys import FineTuning
+from federation.methods.base import Method, SiteRound
 from federation.network import DensityNetwork
+from federation.refusals import DeclinedError, Refusal
 
 _FORWARD_BATCH = 8
-_MAX_GRADIENT_NORM = 1.0
-_WARM_UP_STEPS = 10
 
 
 class Inputs(Protocol):
@@ -27,6 +30,18 @@ class Inputs(Protocol):
     def __getitem__(self, positions: list[int], /) -> NDArray[np.uint8]: ...
 
 
+@dataclass
+class Visit:
+    """One round's place in its job. ``shares`` weigh the images, and ``span`` is the part of the
+    schedule that the round covers. The loop counts the ``images`` that it has trained on."""
+
+    shares: Sequence[float] | None = None
+    span: tuple[float, float] = (0, 1)
+    deadline: float = inf
+    methods: list[tuple[Method, SiteRound]] = field(default_factory=list)
+    images: int = 0
+
+
 def fine_tune(
     network: DensityNetwork,
     inputs: Inputs,
@@ -34,38 +49,52 @@ def fine_tune(
     plan: FineTuning,
     seed: int,
     hardware: Hardware,
+    visit: Visit | None = None,
 ) -> float:
-    """Lower the squared error of the category, in place, and return its mean."""
-    _place(network, hardware)
+    """Train for one round, in place, and return the mean loss."""
+    visit, device = visit or Visit(), hardware.device
+    place(network, hardware)
     network.requires_grad_(False)
     parameters = [each.requires_grad_() for each in network.trainable(plan.frozen_stages).values()]
-    optimiser = torch.optim.AdamW(
-        parameters, plan.learning_rate, weight_decay=plan.weight_decay, fused=True
-    )
-    # Adam starts afresh each round, and its first steps are as long as they are ill-informed.
-    warm_up = torch.optim.lr_scheduler.LinearLR(optimiser, 0.1, total_iters=_WARM_UP_STEPS)
-    scaler = torch.GradScaler(hardware.device.type, enabled=hardware.precision == torch.float16)
+    optimiser, norms = _optimiser(parameters, plan), network.live_norms(plan)
+    scaler = torch.GradScaler(device.type, enabled=hardware.precision == torch.float16)
     generator = torch.Generator().manual_seed(seed)
-    targets = torch.tensor(grades, dtype=torch.float32, device=hardware.device)
-    total = torch.zeros((), device=hardware.device)
-    for _ in range(plan.epochs):
-        order = torch.randperm(len(inputs), generator=generator)
-        for positions in torch.split(order, plan.batch_size):
-            images = _batch(inputs, positions.tolist(), hardware)
-            images = augment(images, plan.augmentation, generator)
+    targets = torch.tensor(grades, device=device)
+    shares = torch.tensor(visit.shares or [1.0] * len(inputs), device=device)
+    size, total = min(plan.batch_size, len(inputs)), torch.zeros((), device=device)
+    steps = plan.steps or plan.epochs * ceil(len(inputs) / size)
+    for method, site in visit.methods:
+        method.begin(site)
+    for parameter in parameters:
+        parameter.grad = torch.zeros_like(parameter)
+    try:
+        for step, positions in enumerate(islice(_batches(len(inputs), size, generator), steps)):
+            if time.monotonic() > visit.deadline:
+                raise DeclinedError(
+                    Refusal.OUT_OF_TIME, "The round has run out of time.", "Shorten it."
+                )
+            for norm in norms.values():
+                norm.train(len(positions) > 1)  # one image has no spread to normalise by
             with hardware.autocast():
-                scores, _ = network(images)
-            error = nn.functional.mse_loss(scores, targets[positions], reduction="sum")
-            optimiser.zero_grad()
-            scaler.scale(error / plan.batch_size).backward()  # type: ignore[no-untyped-call]
+                images = _batch(inputs, positions.tolist(), hardware)
+                batch = network.objective(images, targets[positions], plan, generator)
+                penalties = sum(method.penalty(site, batch) for method, site in visit.methods)
+            loss = (batch.losses * shares[positions]).sum()
+            optimiser.zero_grad(set_to_none=False)
+            scaler.scale(loss / size + penalties).backward()  # type: ignore[no-untyped-call]
             scaler.unscale_(optimiser)
-            nn.utils.clip_grad_norm_(parameters, _MAX_GRADIENT_NORM)
+            _adjust(parameters, plan, visit, may_overflow=scaler.is_enabled())
+            optimiser.param_groups[0]["lr"] = _rate(plan, step, steps, visit.span)
             scaler.step(optimiser)
             scaler.update()
-            warm_up.step()
-            total += error.detach()
-    network.zero_grad()
-    return float(total) / (plan.epochs * len(inputs))
+            network.after_step()
+            total += loss.detach()
+            visit.images += len(positions)
+    finally:
+        network.eval().zero_grad()
+        for method, site in visit.methods:
+            method.end(site)
+    return float(total) / visit.images
 
 
 @torch.no_grad()
@@ -73,15 +102,47 @@ def extract_features(
     network: DensityNetwork, inputs: Inputs, hardware: Hardware
 ) -> Iterator[NDArray[np.float32]]:
     """Yield the pooled features in order, computed in float32 like the graph that will serve."""
-    _place(network, hardware)
+    place(network, hardware)
     for start in range(0, len(inputs), _FORWARD_BATCH):
         positions = list(range(len(inputs))[start : start + _FORWARD_BATCH])
-        _, features = network(_batch(inputs, positions, hardware))
-        yield features.cpu().numpy()
+        yield network.features(_batch(inputs, positions, hardware)).cpu().numpy()
 
 
-def _place(network: DensityNetwork, hardware: Hardware) -> None:
+def place(network: DensityNetwork, hardware: Hardware) -> None:
     network.to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def _optimiser(parameters: list[Tensor], plan: FineTuning) -> torch.optim.Optimizer:
+    rate, decay = plan.learning_rate, plan.weight_decay
+    if plan.optimiser == "sgd":
+        return torch.optim.SGD(parameters, rate, plan.momentum, weight_decay=decay)
+    kind = torch.optim.AdamW if plan.optimiser == "adamw" else torch.optim.Adam
+    return kind(parameters, rate, (plan.momentum, 0.999), weight_decay=decay, fused=True)
+
+
+def _rate(plan: FineTuning, step: int, steps: int, span: tuple[float, float]) -> float:
+    rate = plan.learning_rate
+    # Adam starts afresh each round, and its first steps are as long as they are ill-informed.
+    if step < plan.warm_up_steps:
+        rate *= 0.1 + 0.9 * step / plan.warm_up_steps
+    if plan.schedule == "cosine":
+        rate *= (1 + cos(pi * (span[0] + (span[1] - span[0]) * step / steps))) / 2
+    return rate
+
+
+def _adjust(parameters: list[Tensor], plan: FineTuning, visit: Visit, may_overflow: bool) -> None:
+    if plan.max_gradient_norm or may_overflow:
+        norm = nn.utils.clip_grad_norm_(parameters, plan.max_gradient_norm or inf)
+        if may_overflow and not norm.isfinite():
+            return  # the scaler skips this step
+    for method, site in visit.methods:
+        method.adjust(site)
+        site.steps += 1
+
+
+def _batches(count: int, size: int, generator: torch.Generator) -> Iterator[Tensor]:
+    while True:
+        yield from torch.split(torch.randperm(count, generator=generator), size)
 
 
 def _batch(inputs: Inputs, positions: list[int], hardware: Hardware) -> Tensor:

@@ -1,6 +1,9 @@
+import json
+
 import numpy as np
 import pytest
 
+from birads.manifest import Calibration
 from birads.split import Split
 from federation.network import DensityNetwork
 from federation.policy import Policy
@@ -93,3 +96,25 @@ def test_weights_of_another_shape_and_a_broken_bundle_are_declined(site, weights
     assert _ask(site, Output.WEIGHTS, Split.TRAIN, wrong)[0].refusal is Refusal.INVALID_TASK
     junk = {"manifest.json": np.zeros(9, np.uint8)}
     assert _ask(site, Output.RECEIPT, None, junk)[0].refusal is Refusal.BUNDLE_REFUSED
+
+
+def test_test_patients_are_scored_only_for_a_sealed_task_that_the_policy_allows(site, weights):
+    fitted = Calibration(cut_points=(0.5, 1.5, 2.5), temperature=0.3)
+    keys = {"job_id": JOB_ID, "job": TINY, "round": 0, "split": Split.TEST, "sealed": True}
+    parcel = Parcel.pack(Task(**keys, wants=Output.METRICS, calibration=fitted), weights)
+    assert site.answer(parcel).unpack(Reply)[0].refusal is Refusal.NOT_PERMITTED
+    assert site.allow(evaluate_test=True).answer(parcel).unpack(Reply)[0].patients == 4
+    for wants in (Output.WEIGHTS, Output.FEATURE_SUMS, Output.LOSS, Output.HISTOGRAM):
+        forged = Parcel.pack(Task.model_construct(**keys, wants=wants), weights)
+        assert site.answer(forged).unpack(Reply)[0].refusal is Refusal.INVALID_TASK
+
+
+def test_a_task_and_a_reply_of_a_plain_job_hold_no_key_that_an_older_peer_lacks(site, weights):
+    task = Parcel.pack(_task(Output.FEATURE_SUMS, Split.TRAIN), weights)
+    assert json.loads(task.header).keys() == {"format", "job_id", "job", "round", "wants", "split"}
+    assert json.loads(site.answer(task).header).keys() == {
+        "format",
+        "output",
+        "patients",
+        "phantoms",
+    }

@@ -11,8 +11,11 @@ from agent.home.settings import SiteSettings
 from birads.joining import Conflict
 from birads.reasons import Reason
 from birads.result import ImageResult, Result
+from coordinator.study.plan import Study
 from dicom_bridge.conformance import with_tables
-from federation.job import Job
+from federation.architectures import BLUEPRINTS
+from federation.job import Job, presets
+from federation.methods import built_in, resolve
 from federation.protocol import Output, Refusal
 from ris_bridge.report.verdict import Abstention
 
@@ -32,7 +35,7 @@ def _commands(command, name="densa"):
 
 def _defaults(values, prefix=""):
     for key, value in values.items():
-        if isinstance(value, dict):
+        if isinstance(value, dict) and value:
             yield from _defaults(value, f"{key}.")
         elif key not in ("format", "site"):
             yield f"{prefix}{key}", value
@@ -51,7 +54,7 @@ def test_every_command_is_documented():
 def test_every_key_is_documented_with_its_default(page, values):
     for key, value in _defaults(values.model_dump(mode="json")):
         shown = f"`{str(value).lower() if isinstance(value, bool) else value}` "
-        assert f"| `{key}` | {'' if value in (None, '') else shown}|" in _page(page)
+        assert f"| `{key}` | {'' if value in (None, '', {}) else shown}|" in _page(page)
 
 
 def test_every_code_and_field_is_documented():
@@ -61,6 +64,19 @@ def test_every_code_and_field_is_documented():
     fields = [*Result.model_fields, *ImageResult.model_fields]
     assert all(f"`{field}`" in _page("results.md") for field in fields)
     assert all(f"`{code}`" in _page("privacy.md") for code in [*Output, *Refusal])
+
+
+def test_every_preset_architecture_and_method_is_documented():
+    page = _page("methods.md")
+    options = [
+        key
+        for each in resolve({name: {} for name in built_in() if name != "median"}, ()).values()
+        for key in type(each).model_fields
+    ]
+    assert [
+        each for each in (*presets(), *BLUEPRINTS, *built_in(), *options) if f"`{each}`" not in page
+    ] == []
+    assert [key for key in Study.model_fields if f"`{key}" not in _page("studies.md")] == ["format"]
 
 
 def test_the_conformance_statement_is_current():
@@ -73,4 +89,6 @@ def test_the_conformance_statement_is_current():
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\(([\w./-]+)(?:#([\w-]+))?\)", page.read_text()):
         headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.M)
-        assert not anchor or anchor in [each.lower().replace(" ", "-") for each in headings]
+        assert not anchor or anchor in [
+            each.lower().replace(" ", "-").replace("'", "") for each in headings
+        ]

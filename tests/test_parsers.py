@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from agent.home.settings import SiteSettings
 from agent.home.settings_file import SettingsFile
-from birads.errors import InputError, NotFoundError
+from birads.errors import DensaError, InputError, NotFoundError
 from birads.manifest import Manifest
 from dicom_bridge.peer import Peer
 from enrollment.invitation import Invitation
@@ -40,10 +40,12 @@ def test_a_cut_off_invitation_is_named_as_such(length):
         Invitation.decode(INVITATION.encode()[:length])
 
 
-@given(st.sampled_from(list(Job.model_fields)), JSON)
-def test_any_value_in_a_job(key, value):
-    with suppress(InputError):
-        job = parse_job(f"{key} = {json.dumps(value)}".encode())
+@given(st.sampled_from([*Job.model_fields, "methods.fedprox"]), JSON, st.booleans())
+def test_any_value_in_a_job(key, value, has_base):
+    with suppress(DensaError):
+        job = parse_job(
+            f"{key} = {json.dumps(value)}".encode() + b"\nbase='challenge-1'" * has_base
+        )
         assert Job.model_validate_json(job.model_dump_json()) == job
 
 
@@ -54,6 +56,12 @@ def test_any_value_in_a_job(key, value):
         (b"rounds = -1", "rounds"),
         (b"architecture = 'os.system'", "architecture"),
         (b"[recipe]\nheight = 100", "recipe.height"),
+        (b"base = 'best'", "not a preset"),
+        (b"[methods.fedprox]\nmuu = 1", "fedprox has an invalid option .muu"),
+        (b"[methods.median]\n[methods.trimmed_mean]", "each combine"),
+        (b"architecture = 'resnet56'", "none are published"),
+        (b"architecture = 'vit_base'\n[recipe]\nwidth = 154", "multiple of 16"),
+        (b"base = 'dino'\nkeep = 'best'", "no validation"),
         (b"rounds = ", "not TOML"),
         (b"a = " + b"[" * 5000, "not TOML"),
         (b"#" * 100_000, "larger"),
@@ -66,8 +74,10 @@ def test_a_bad_job_names_its_fault(text, cause):
 
 
 def test_presets_load_and_an_unknown_name_lists_them():
-    assert [load_job(name).name for name in presets()] == ["default", "phantoms"]
-    with pytest.raises(NotFoundError, match="default, phantoms"):
+    assert [load_job(name).name for name in presets()] == presets()
+    assert {"default", "phantoms", *(f"challenge-{n}" for n in range(1, 8))} < set(presets())
+    assert all("Departs" in load_job(f"challenge-{n}").description for n in range(1, 8))
+    with pytest.raises(NotFoundError, match="challenge-7, default"):
         load_job("best")
 
 

@@ -4,7 +4,7 @@ import pytest
 from agent.demo.phantom_pixels import draw_breast
 from birads.manifest import Recipe
 from birads.plausibility import implausibility
-from birads.preprocess import preprocess
+from birads.preprocess import as_batch, preprocess
 from birads.reasons import Reason
 
 RECIPE = Recipe()
@@ -41,3 +41,21 @@ def test_a_marker_beside_the_breast_is_left_out():
 )
 def test_plausibility(picture, reason):
     assert implausibility(picture) is reason
+
+
+@pytest.mark.parametrize("name", ["breast-equalised", "whole-equalised"])
+def test_equalising_flattens_the_histogram_whatever_the_contrast_curve(name):
+    recipe = Recipe(name=name)
+    tissue = np.random.default_rng(0).integers(30000, 60000, (400, 200)).astype(np.uint16)
+    tissue[:, 190:] = 0
+    found, darker = preprocess(tissue, recipe), preprocess(tissue // 2, recipe)
+    assert np.percentile(found[found > 0], [25, 50, 75]) == pytest.approx([64, 128, 191], abs=6)
+    assert abs(found.astype(int) - darker).mean() < 1
+
+
+def test_a_whole_picture_keeps_its_colours_only_under_that_recipe():
+    red = np.full((9, 9, 3), (65535, 0, 0), np.uint16)
+    assert as_batch(preprocess(red, Recipe(name="colour"))[None])[
+        0, :, 0, 0
+    ] * 255 == pytest.approx([255, 1, 1])
+    assert preprocess(red, Recipe(name="whole")).tolist() == [[86] * 160] * 288

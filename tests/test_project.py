@@ -28,11 +28,12 @@ def _imports(path):
 
 
 def test_flowers_internal_names_stay_in_one_module_at_each_end():
+    public = ("flwr.app", "flwr.clientapp", "flwr.serverapp", "flwr.simulation")
     users = {
         str(path.relative_to(ROOT))
         for path in SOURCES
         for module in _imports(path)
-        if module.startswith("flwr") and module not in ("flwr.app", "flwr.clientapp")
+        if module.startswith("flwr") and module not in public
     }
     assert users == {"federation/fleet.py", "coordinator/link.py"}
 
@@ -59,5 +60,10 @@ def test_the_wheel_holds_every_module_and_preset(tmp_path):
     packed = {
         name for name in zipfile.ZipFile(*tmp_path.glob("*.whl")).namelist() if "-info" not in name
     }
-    wanted = [*SOURCES, *ROOT.glob("federation/presets/*"), ROOT / "densa/py.typed"]
+    folders = ("federation/presets", "coordinator/study/presets", "coordinator/report/templates")
+    wanted = [
+        *SOURCES,
+        *(path for each in folders for path in (ROOT / each).iterdir()),
+        ROOT / "densa/py.typed",
+    ]
     assert packed == {str(path.relative_to(ROOT)) for path in wanted}

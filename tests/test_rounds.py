@@ -2,11 +2,15 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
+from birads.errors import DensaError
+from birads.split import Split
 from coordinator.exchange import NoQuorumError
+from coordinator.history import JobFolder
 from enrollment.keys import load_key, public_pem
 from federation.job import FineTuning
+from federation.network import build_network
 from federation.protocol import Output, Parcel, Reply, Task
-from tests.support.local import TINY, LocalSite, run_job
+from tests.support.local import JOB_ID, TINY, LocalSite, hospitals, run_job, tiny, train
 
 JOB = TINY.model_copy(update={"rounds": 2, "fine_tuning": FineTuning(frozen_stages=2)})
 
@@ -61,3 +65,45 @@ def test_a_job_that_no_site_can_do_fails_with_the_cause(tmp_path):
     with pytest.raises(NoQuorumError, match=r"from small.*policy\.min_cohort"):
         run_job(JOB, {"small": LocalSite(tmp_path / "small", min_cohort=30)}, tmp_path)
     assert not (tmp_path / "model").exists()
+
+
+def test_the_limit_on_working_time_keeps_the_best_round_so_far(tmp_path, monkeypatch):
+    clock, sites, notes = [0], hospitals(tmp_path, "north"), []
+    monkeypatch.setattr("time.monotonic", lambda: clock[0])
+
+    def slow(task, reply, arrays):
+        clock[0] += 40 * (reply.output is Output.WEIGHTS)
+        if reply.output is Output.LOSS:
+            reply = reply.model_copy(update={"loss": [0.5, 0.2, 0.3, 0.4][task.round]})
+        return reply, arrays
+
+    _tamper(sites["north"], slow)
+    model = train(tiny(rounds=9, keep="best", working_seconds=100), sites, tmp_path, notes.append)
+    assert (model.round, JobFolder(tmp_path).history().rounds[-1].number) == (1, 3)
+    assert "The job's working_seconds are used up." in notes
+
+
+def test_a_site_stops_training_when_its_time_is_up(tmp_path):
+    job, site = tiny(fine_tuning={"steps": 1_000_000}), LocalSite(tmp_path / "site")
+    task = Task(job_id=JOB_ID, job=job, round=1, wants=Output.WEIGHTS, split="train", seconds=0.2)
+    reply, _ = site.answer(Parcel.pack(task, build_network(job).weights())).unpack(Reply)
+    assert reply.refusal == "out_of_time"
+
+
+def test_a_job_that_diverges_says_so(tmp_path):
+    plan = {"optimiser": "sgd", "learning_rate": 1, "max_gradient_norm": 0, "steps": 8}
+    with pytest.raises(DensaError, match=r"No round was completed.*lower the learning rate"):
+        train(tiny(closed_form=False, fine_tuning=plan), hospitals(tmp_path, "north"), tmp_path)
+
+
+def test_a_refit_equals_training_on_the_validation_patients_too(tmp_path):
+    apart, merged = hospitals(tmp_path / "a", "north"), hospitals(tmp_path / "b", "north")
+    cohorts = merged["north"].cohorts
+    cohorts[Split.TRAIN], cohorts[Split.VALIDATION] = cohorts["train"] + cohorts["validation"], []
+    refitted = train(tiny(refit=True, fine_tuning={"min_patients": 13}), apart, tmp_path / "a")
+    expected = train(tiny(rounds=0), merged, tmp_path / "b")
+    assert refitted.round == 0
+    assert refitted.weights["head.weight"] == pytest.approx(
+        expected.weights["head.weight"], abs=1e-4
+    )
+    assert refitted.calibration.cut_points == expected.calibration.cut_points

@@ -1,7 +1,6 @@
 """Run a federation."""
 
 import logging
-import time
 from datetime import timedelta
 from pathlib import Path
 from typing import Annotated
@@ -9,13 +8,11 @@ from typing import Annotated
 import typer
 
 from agent import logs
-from agent.cli.options import Home, Json, open_centre
+from agent.cli import challenge, jobs
+from agent.cli.options import Home, JobName, Json, open_centre
 from agent.terminal import print_json, print_table, say, warn
-from birads.errors import DensaError
 
 app = typer.Typer(no_args_is_help=True)
-
-JobName = Annotated[str, typer.Argument(metavar="JOB", help="A TOML file or a preset's name.")]
 
 
 @app.command()
@@ -86,45 +83,17 @@ def weights(
     home: Home,
     job: JobName = "default",
     file: Annotated[
-        Path | None, typer.Option("--file", metavar="FILE", help="In place of a download.")
+        list[Path] | None,
+        typer.Option("--file", metavar="FILE", help="In place of a download. May be repeated."),
     ] = None,
 ) -> None:
-    """Fetch the ImageNet weights for a job's architecture ahead of time."""
+    """Fetch the published weights for a job's architecture and companion ahead of time."""
     from federation.job import load_job
 
-    architecture = load_job(job).architecture
-    open_centre(home).pretrained.add(architecture, file)
-    say(f"The ImageNet weights for {architecture} are ready.")
+    wanted, pretrained = load_job(job), open_centre(home).pretrained
+    for architecture in pretrained.provide(wanted, file or [], warn):
+        say(f"The published weights for {architecture} are ready.")
 
 
-@app.command()
-def run(job: JobName, home: Home, as_json: Json = False) -> None:
-    """Queue a job and follow it. It goes on if this command is interrupted."""
-    from federation.job import load_job
-    from store.lock import is_held
-
-    centre, wanted = open_centre(home), load_job(job)
-    stopped = DensaError(
-        "The coordinator is not running.", "Start `densa coordinator serve`, and run the job again."
-    )
-    if not is_held(centre.lock):
-        raise stopped
-    tell, job_id, told = warn if as_json else say, centre.jobs.submit(wanted), 0
-    tell(f"Queued job {job_id}.")
-    while True:
-        progress = centre.jobs.progress(job_id)
-        for note in progress.notes[told:]:
-            tell(note)
-        told = len(progress.notes)
-        if progress.state == "done":
-            break
-        if progress.state == "failed":
-            raise DensaError(progress.problem or "", progress.remedy or "")
-        if not is_held(centre.lock):
-            centre.jobs.fail(job_id, stopped)
-        time.sleep(0.2)
-    bundle = centre.jobs_folder / job_id / "model"
-    if as_json:
-        print_json({"job": job_id, "model": progress.model_id, "bundle": bundle})
-    else:
-        say(f"The bundle is in {bundle}.")
+app.add_typer(jobs.app)
+app.add_typer(challenge.app, name="challenge", help=challenge.__doc__)

@@ -26,10 +26,11 @@ def demo(
     ] = None,
     stay: Annotated[bool, typer.Option("--stay", help="Keep the sites up until Ctrl-C.")] = False,
     weights: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="ImageNet weights, in place of a download.")
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="Published weights, in place of a download. Repeatable."),
     ] = None,
 ) -> None:
     """Start a coordinator and three sites, train a model together and serve it."""
     from agent.demo.run import run_demo
 
-    run_demo(data, job or ("default" if data else "phantoms"), out, stay, weights)
+    run_demo(data, job or ("default" if data else "phantoms"), out, stay, weights or [])

@@ -20,6 +20,7 @@ from agent.cli import (
     patients,
     site,
     status,
+    study,
     token,
 )
 from birads.errors import DensaError
@@ -37,7 +38,7 @@ app = typer.Typer(
 )
 for module in (demo, site, status, backfill, files):
     app.add_typer(module.app)
-for module in (labels, patients, model, token, config, audit, coordinator):
+for module in (labels, patients, model, token, config, audit, coordinator, study):
     app.add_typer(module.app, name=module.__name__.rpartition(".")[2], help=module.__doc__)
 
 

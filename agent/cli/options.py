@@ -14,6 +14,8 @@ Home = Annotated[
     typer.Option(envvar="DENSA_HOME", metavar="DIR", help="The folder with settings and data."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+JobName = Annotated[str, typer.Argument(metavar="JOB", help="A TOML file or a preset's name.")]
+Report = Annotated[Path | None, typer.Option(metavar="FILE", help="Also write an HTML report.")]
 
 
 def open_site(home: Path) -> "Site":

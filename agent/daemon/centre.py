@@ -21,7 +21,7 @@ def serve_centre(centre: Centre) -> None:
     if settings.listen:
         host, port = split_address(settings.listen)
     with lock.exclusive(centre.lock), Workers() as workers:
-        centre.jobs.fail_interrupted()
+        centre.jobs.resume_interrupted()
         link = Link(centre.sites)
         gateway = create_gateway(centre.sites, centre.authority, link)
         tls = centre.authority.issue_server_certificate(name)
@@ -30,5 +30,6 @@ def serve_centre(centre: Centre) -> None:
             workers.repeat(link.refresh, 0.5)
             workers.repeat(lambda: centre.sites.mark_seen(link.online()), 2)
             workers.repeat(runner.run_next, 0.2)
+            workers.repeat(lambda: centre.inquiries.answer_next(link), 0.2)
             log.info("Serving sites at %s.", settings.address)
             wait()

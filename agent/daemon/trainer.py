@@ -33,7 +33,8 @@ def train(site: Site) -> None:
         site.facts.set(CONNECTION, state)
 
     gate = Gate(lambda: site.settings_file.load().policy, site.audit)
-    client = Client(StoredSiteData(site, membership.bundle_key), gate, site.scratch)
+    data = StoredSiteData(site, membership.bundle_key)
+    client = Client(data, gate, site.scratch, kept=site.home / "jobs")
     key = load_key(site.keys / membership.key_file)
     connection = Connection(membership.address, trusting(membership.authority), key)
     connection.serve(client.app(), lambda: site.membership() == membership, record)

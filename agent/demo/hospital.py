@@ -5,12 +5,12 @@ from contextlib import closing
 from pathlib import Path
 
 from agent.demo.host import LOOPBACK, Host
-from agent.demo.sources import Source
 from agent.home.site import Site
 from agent.terminal import kappa, progress, say
 from agent.workflows.status import Status, status_of
 from birads.errors import InputError
 from birads.split import Split
+from coordinator.study.sources import Source
 from dicom_bridge.peer import Peer
 from dicom_bridge.sender import send_files
 from federation.protocol import CONNECTED
@@ -78,10 +78,14 @@ class Hospital:
                 say(f"  {self.name} is too small for {setting} = {floor}: lowered to {have}.")
 
     def adopt(self, model_id: str) -> Report:
-        """Promote the model once the daemon has validated it, by force if it does not pass."""
+        """Promote the model once the daemon has validated it, by force if it does not pass.
+
+        A site that has a head of its own has made a newer bundle with that, and takes this one.
+        """
         models, patience = self.site.models, 300 + len(self.source.files)
         if all(entry.id != model_id for entry in models.entries()):
             raise InputError(f"The model has not reached {self.name}.", "See the site's log.")
+        model_id = models.get(None).id
         self._host.wait_for(
             f"{self.name} to validate", lambda: models.get(model_id).validation, patience
         )

@@ -1,6 +1,7 @@
 """The demo's steps, in the order in which a federation would take them."""
 
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from math import inf
 from pathlib import Path
@@ -8,30 +9,33 @@ from pathlib import Path
 from agent.demo import phantoms
 from agent.demo.hospital import PACS, Hospital
 from agent.demo.host import LOOPBACK, Host
-from agent.demo.sources import Source, find_sources
 from agent.demo.summary import print_summary
 from agent.demo.workspace import workspace
 from agent.demo.workstation import read_studies
 from agent.terminal import say, warn
 from birads.errors import InputError
+from coordinator.study.sources import Source, find_sources
 from federation.job import load_job
 from inference.bundle import Bundle
 from store import files
 
 
 def run_demo(
-    data: Path | None, job: str, out: Path | None, stay: bool, weights: Path | None
+    data: Path | None, job: str, out: Path | None, stay: bool, weights: Sequence[Path]
 ) -> None:
-    is_pretrained = load_job(job).weights == "imagenet"
-    if weights and not is_pretrained:
-        raise InputError("This job starts from random weights.", "Leave --weights out.")
+    wanted = load_job(job)
+    is_pretrained = wanted.weights == "imagenet"
+    if not wanted.is_density:
+        raise InputError("This job makes no density model.", "Use `densa study`, or another job.")
+    if weights and not (is_pretrained or wanted.companion):
+        raise InputError("This job starts from no published weights.", "Leave --weights out.")
     sources = find_sources(data) if data else None
     try:
         with workspace(out) as folder, Host(folder / "logs") as host:
             demo = _Demo(host, folder, job)
             demo.prepare_coordinator(is_pretrained, weights)
             demo.enrol(sources or demo.draw_phantoms())
-            demo.load()
+            demo.load(shares_heads=wanted.is_personal)
             demo.conclude(demo.train())
             if stay:
                 demo.stay()
@@ -51,11 +55,11 @@ class _Demo:
         self._started = time.monotonic()
         say(f"The homes, logs and model go to {out}")
 
-    def prepare_coordinator(self, is_pretrained: bool, weights: Path | None) -> None:
+    def prepare_coordinator(self, is_pretrained: bool, weights: Sequence[Path]) -> None:
         self._coordinator("init", "--address", f"{LOOPBACK}:{self._port}")
-        if is_pretrained:
-            self._step("Fetching ImageNet weights")
-            self._coordinator("weights", self._job, *(["--file", weights] if weights else []))
+        if is_pretrained or weights:
+            self._step("Fetching the published weights")
+            self._coordinator("weights", self._job, *(f"--file={file}" for file in weights))
         self._host.start("coordinator", "coordinator", "serve", "--home", self._centre)
 
     def draw_phantoms(self) -> list[Source]:
@@ -71,7 +75,7 @@ class _Demo:
         for hospital in self._hospitals:
             say(f"  {hospital.densa('enroll', self._coordinator('invite', hospital.name))}")
 
-    def load(self) -> None:
+    def load(self, shares_heads: bool) -> None:
         self._step("2/6 Sending the images by DICOM C-STORE, and importing the labels")
         for hospital in self._hospitals:
             hospital.send(hospital.source.files)
@@ -82,6 +86,9 @@ class _Demo:
             for reason, count in hospital.status().images.set_aside.items():
                 say(f"  {hospital.name} set {count} images aside: {reason}.")
             hospital.lower_floors()
+            if shares_heads:
+                hospital.densa("config", "set", "policy.share_head", "true")
+                say(f"  {hospital.name} lets its own layers leave, for the ensemble.")
 
     def train(self) -> str:
         self._step("3/6 Training over Flower, with TLS and node authentication")

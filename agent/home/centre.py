@@ -8,11 +8,16 @@ import store.schema
 from agent.home import layout
 from agent.home.settings import CoordinatorSettings
 from agent.home.settings_file import SettingsFile
+from birads.errors import DensaError
+from coordinator.challenges import Challenges
+from coordinator.history import JobFolder
+from coordinator.inquiries import Inquiries
 from coordinator.jobs import Jobs
 from coordinator.pretrained import Pretrained
 from enrollment.authority import Authority
 from enrollment.registry import SiteRegistry
 from store.database import Database
+from store.lock import is_held
 
 _SCHEMAS = (store.schema.migrations, enrollment.schema.migrations, coordinator.schema.migrations)
 
@@ -29,7 +34,21 @@ class Centre:
         self.authority = Authority(self.home / layout.KEYS)
         self.sites = SiteRegistry(db)
         self.jobs = Jobs(db)
+        self.challenges = Challenges(db, self.jobs)
+        self.inquiries = Inquiries(db)
         self.pretrained = Pretrained(self.home / "pretrained")
+
+    def job_folder(self, job_id: str) -> JobFolder:
+        return JobFolder(self.jobs_folder / job_id)
+
+    def is_running(self) -> bool:
+        return is_held(self.lock)
+
+    def require_running(self) -> None:
+        if not self.is_running():
+            raise DensaError(
+                "The coordinator is not running.", "Start `densa coordinator serve`, and try again."
+            )
 
     @classmethod
     def create(cls, home: Path, address: str) -> "Centre":

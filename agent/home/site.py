@@ -24,6 +24,7 @@ from store.site.backfills import Backfills
 from store.site.catalogue import Catalogue
 from store.site.cohorts import Cohorts
 from store.site.facts import Facts
+from store.site.frozen_cohorts import FrozenCohorts
 from store.site.growth import Growth
 from store.site.identities import Identities
 from store.site.images import Images
@@ -81,6 +82,7 @@ class Site:
         self.cohorts = Cohorts(
             self.db, self.patients, lambda split: self.live_settings.labels.takes_influenced(split)
         )
+        self.frozen = FrozenCohorts(self.db, self.cohorts)
         self.facts = Facts(self.db)
         self.tokens = Tokens(self.db)
         self.models = Registry(self.db, self.home / "models")

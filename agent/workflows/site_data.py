@@ -5,9 +5,10 @@ import logging
 from agent.home.site import Site
 from agent.workflows.kinds import ALONE, VALIDATE
 from birads.breast import Picture
-from birads.cohort import Cohort
+from birads.cohort import Cohort, count_patients
 from birads.metrics import Agreement
 from birads.split import Split
+from federation.job import Job
 from inference.bundle import Bundle
 from store.site.pictures import DamagedPictureError
 
@@ -20,9 +21,21 @@ class StoredSiteData:
         self._bundle_key = bundle_key
 
     def cohort(self, job_id: str, split: Split) -> Cohort:
-        cohort = self._site.cohorts.select(split)
-        self._site.cohorts.record(job_id, split, cohort)
-        return cohort
+        return self._recorded(job_id, split, self._site.cohorts.select(split))
+
+    def frozen_cohort(self, job_id: str, split: Split, name: str) -> Cohort:
+        self._site.frozen.freeze(name)
+        return self._recorded(job_id, split, self._site.frozen.select(name, split))
+
+    def unlabelled(self, job_id: str) -> Cohort:
+        return self._recorded(job_id, Split.TRAIN, self._site.cohorts.unlabelled())
+
+    def count_patients(self, job: Job, split: Split) -> int:
+        if job.task == "dino":
+            return count_patients(self._site.cohorts.unlabelled()) if split is Split.TRAIN else 0
+        if job.cohort and self._site.frozen.exists(job.cohort):
+            return count_patients(self._site.frozen.select(job.cohort, split))
+        return self._site.cohorts.count()[1][split]
 
     def picture(self, name: str) -> Picture | None:
         try:
@@ -37,3 +50,11 @@ class StoredSiteData:
     def receive_bundle(self, job_id: str, files: dict[str, bytes]) -> None:
         model_id = self._site.models.add(Bundle.of(files), self._bundle_key, job=job_id)
         self._site.queue.put(VALIDATE, model_id)
+
+    def keep_own_bundle(self, job_id: str, files: dict[str, bytes]) -> None:
+        model_id = self._site.models.add(Bundle.of(files), None, unsigned=True, job=job_id)
+        self._site.queue.put(VALIDATE, model_id)
+
+    def _recorded(self, job_id: str, split: Split, cohort: Cohort) -> Cohort:
+        self._site.cohorts.record(job_id, split, cohort)
+        return cohort

@@ -31,6 +31,7 @@ class Table:
 
     def __init__(self, file: IO[str], columns: Columns, needed: Sequence[Sequence[str]]) -> None:
         self._file = file
+        self._fixed: dict[str, int] = {}
         self._accepted = {name: [plain(each) for each in names] for name, names in columns.items()}
         self._separator, self._header_row, self._header = self._find_header(needed)
         cells = set(map(plain, self._header))
@@ -40,16 +41,26 @@ class Table:
             if (heading := next((each for each in accepted if each in cells), None))
         }
 
-    def rows(self, *names: str, value: str = "") -> Iterator[tuple[int, list[str] | None]]:
+    def add_other_columns(self) -> dict[str, str]:
+        """Name every further column that has a heading. Return the headings, by those names."""
+        taken = {self._position(name) for name in self._accepted}
+        others = {at: cell.strip() for at, cell in enumerate(self._header) if at not in taken}
+        self._fixed = {f"#{at}": at for at, heading in others.items() if heading}
+        return {name: others[at] for name, at in self._fixed.items()}
+
+    def rows(
+        self, *names: str, value: str = "", exact: bool = False
+    ) -> Iterator[tuple[int, list[str] | None]]:
         """Yield the row number, counted from 1 as a spreadsheet does, and the wanted cells.
 
         There are no cells if a stray or missing separator may have shifted the columns. ``value``
-        names the column into which a digit must not slip from the right.
+        names the column into which a digit must not slip from the right. With ``exact``, no row may
+        be longer than the header.
         """
         positions = [self._position(name) for name in names]
         width = max(at + 1 for at, cell in enumerate(self._header) if cell.strip())
         found = [at for at in positions if at is not None]
-        can_shift, guarded = max(found) >= len(found), self._position(value) or 0
+        can_shift, guarded = exact or max(found) >= len(found), self._position(value) or 0
         for number, row in enumerate(self._read(self._separator, strict=True), 1):
             if number <= self._header_row or row == self._header or not "".join(row).strip():
                 continue
@@ -91,6 +102,8 @@ class Table:
         )
 
     def _position(self, name: str) -> int | None:
+        if name in self._fixed:
+            return self._fixed[name]
         accepted = self._accepted.get(name, [])
         positions = [at for at, cell in enumerate(self._header) if plain(cell) in accepted]
         if len(positions) > 1:

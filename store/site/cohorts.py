@@ -3,7 +3,8 @@
 import time
 from collections.abc import Callable, Iterator
 
-from birads.cohort import Cohort, Example
+from birads.cohort import UNLABELLED, Cohort, Example
+from birads.density import Density
 from birads.header import PHANTOM_MANUFACTURER
 from birads.split import Split
 from store.database import Database
@@ -13,7 +14,8 @@ from store.site.patients import Patients
 # As in a result, a synthetic image gives way to a true one of the same view.
 _IMAGES = """
     SELECT picture, json_extract(header, '$.acquisition.laterality'),
-           json_extract(header, '$.manufacturer') = :phantom
+           json_extract(header, '$.manufacturer') = :phantom,
+           trim(json_extract(header, '$.manufacturer') || ' ' || json_extract(header, '$.device'))
     FROM images WHERE study_uid = :uid AND reason IS NULL AND NOT (
         json_extract(header, '$.acquisition.synthetic_2d') AND EXISTS (
             SELECT 1 FROM images AS other WHERE other.study_uid = :uid AND other.reason IS NULL
@@ -44,6 +46,15 @@ class Cohorts:
             for study in Joins(self._db).studies()
             if study.split is split
             for example in self._examples(study, takes_influenced)
+        ]
+
+    def unlabelled(self) -> Cohort:
+        """Every usable image of the training patients, and none of their labels."""
+        return [
+            example
+            for study in Joins(self._db).studies()
+            if study.split is Split.TRAIN
+            for example in self._images(study, UNLABELLED)
         ]
 
     def count(self) -> tuple[int, dict[Split, int]]:
@@ -79,11 +90,14 @@ class Cohorts:
                     )
 
     def _examples(self, study: JoinedStudy, takes_influenced: bool) -> Iterator[Example]:
-        chosen, race = study.labels.chosen, study.labels.race
+        chosen = study.labels.chosen
         label = chosen.label if chosen and takes_influenced else study.labels.independent
-        if label and (density := label.density) and (person := study.person):
+        if label and label.density:
+            yield from self._images(study, label.density)
+
+    def _images(self, study: JoinedStudy, density: Density | int) -> Iterator[Example]:
+        if person := study.person:
             rows = self._db.stream(_IMAGES, {"uid": study.uid, "phantom": PHANTOM_MANUFACTURER})
-            for picture, side, phantom in rows:
-                yield Example(
-                    picture, person, study.uid, side, density, bool(phantom), study.age, race
-                )
+            for picture, side, phantom, device in rows:
+                traits = bool(phantom), study.age, study.labels.race, device or None
+                yield Example(picture, person, study.uid, side, density, *traits)

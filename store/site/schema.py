@@ -260,3 +260,17 @@ def _labels_merges(db: Database) -> None:
         ) WITHOUT ROWID;
         CREATE INDEX aliases_person ON aliases (person);
     """)
+
+
+@migrations(name="004_frozen_cohorts")
+def _frozen_cohorts(db: Database) -> None:
+    db.executescript("""
+        CREATE TABLE frozen_cohorts (
+            name TEXT NOT NULL,
+            split TEXT NOT NULL,
+            study_uid TEXT NOT NULL,
+            picture TEXT NOT NULL,
+            density TEXT NOT NULL,
+            PRIMARY KEY (name, split, study_uid, picture)
+        ) WITHOUT ROWID;
+    """)

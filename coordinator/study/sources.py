@@ -1,4 +1,4 @@
-"""The folders that the demo's sites get their images and labels from."""
+"""The folders that the demo's sites, and a study's, get their images and labels from."""
 
 import re
 from dataclasses import dataclass
@@ -8,11 +8,7 @@ from birads.errors import InputError, LimitError, NotFoundError
 from dicom_bridge.folders import find_files
 from ris_bridge.export import read_export
 
-MAX_SITES = 16
-
-_LAYOUT = (
-    "Give --data a folder with one subfolder for each site, holding DICOM files and labels.csv."
-)
+_LAYOUT = "Give a folder with one subfolder for each site, holding DICOM files and labels.csv."
 
 
 @dataclass(frozen=True)
@@ -22,7 +18,7 @@ class Source:
     labels: Path
 
 
-def find_sources(data: Path) -> list[Source]:
+def find_sources(data: Path, most: int = 16) -> list[Source]:
     """Check all that can be checked before anything starts."""
     if not data.is_dir():
         raise NotFoundError(f"There is no folder {data}.", _LAYOUT)
@@ -32,10 +28,8 @@ def find_sources(data: Path) -> list[Source]:
     if not folders:
         raise InputError(f"{data} has no subfolder.", _LAYOUT)
     sources = [_source(folder) for folder in folders]
-    if len(sources) > MAX_SITES:
-        raise LimitError(
-            f"{data} has more than {MAX_SITES} sites.", "Merge some, or leave some out."
-        )
+    if len(sources) > most:
+        raise LimitError(f"{data} has more than {most} sites.", "Merge some, or leave some out.")
     if len({source.name for source in sources}) < len(sources):
         raise InputError(f"Two sites in {data} would get the same name.", "Rename one folder.")
     return sources
@@ -51,5 +45,8 @@ def _source(folder: Path) -> Source:
         files = find_files([folder])
     except InputError as error:
         raise InputError(f"In {folder}: {error.problem}", error.remedy) from None
-    name = re.sub(r"[^A-Za-z0-9._-]+", "-", folder.name).strip("._-")[:63]
-    return Source(name or "site", files, labels)
+    return Source(site_name(folder.name), files, labels)
+
+
+def site_name(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9._-]+", "-", text).strip("._-")[:63] or "site"

@@ -1,0 +1,114 @@
+"""A challenge: entries on a leaderboard of validation patients, then one sealed test for each."""
+
+import secrets
+from dataclasses import dataclass
+
+from birads.errors import InputError, LimitError, NotFoundError, RefusedError
+from coordinator.jobs import Jobs, Listed
+from enrollment.names import check_name
+from federation.job import Job
+from federation.protocol import MAX_COMPARED
+from store.audit import Audit
+from store.database import Database, timestamp
+
+
+@dataclass(frozen=True)
+class Challenge:
+    name: str
+    cohort: str
+    daily_limit: int
+    working_seconds: int
+    opened_at: str
+    closed_at: str | None
+
+
+class Challenges:
+    def __init__(self, db: Database, jobs: Jobs) -> None:
+        self._db = db
+        self._jobs = jobs
+        self._audit = Audit(db)
+
+    def open(self, name: str, daily_limit: int, working_seconds: int, cohort: str | None) -> None:
+        check_name(name, "challenge")
+        cohort = check_name(cohort, "cohort") if cohort else f"challenge-{secrets.token_hex(6)}"
+        with self._db.transaction():
+            if not self._db.execute(
+                "INSERT OR IGNORE INTO challenges VALUES (?, ?, ?, ?, ?, NULL)",
+                [name, cohort, daily_limit, working_seconds, timestamp()],
+            ):
+                raise RefusedError(f"There is a challenge {name} already.", "Choose another name.")
+            self._audit.record("challenge_opened", name=name)
+
+    def get(self, name: str) -> Challenge:
+        row = self._db.row("SELECT * FROM challenges WHERE name = ?", [name])
+        if row is None:
+            names = ", ".join(each["name"] for each in self._db.rows("SELECT name FROM challenges"))
+            opening = "Open one with `densa coordinator challenge open NAME`."
+            raise NotFoundError(
+                f"There is no challenge {name}.", f"Name one of: {names}." if names else opening
+            )
+        return Challenge(**row)
+
+    def submit(self, name: str, entrant: str, job: Job) -> str:
+        """Every entry gets the same patients, the same sites and at most the same time."""
+        entrant = check_name(entrant, "participant").lower()
+        if not job.is_density:
+            raise InputError("That job makes no density model.", "Enter one that does.")
+        with self._db.transaction():
+            challenge, today = self._still_open(name), timestamp()[:10]
+            entries = [each for each in self._entries(challenge) if each.state != "failed"]
+            if len({entrant, *(each.entrant for each in entries)}) > MAX_COMPARED:
+                raise LimitError(f"The challenge has {MAX_COMPARED} entrants.", "Open another.")
+            used = sum(e.entrant == entrant and e.submitted_at.startswith(today) for e in entries)
+            if used >= challenge.daily_limit:
+                raise RefusedError(
+                    f"{entrant} has reached the daily limit of {challenge.daily_limit}.",
+                    "Submit again after midnight, UTC.",
+                )
+            rules = {
+                "cohort": challenge.cohort,
+                "working_seconds": min(job.working_seconds, challenge.working_seconds),
+                "evaluators": (),
+                "quorum": None,
+            }
+            return self._jobs.submit(job.model_copy(update=rules), challenge.name, entrant)
+
+    def standing(self, challenge: Challenge) -> dict[str, Listed]:
+        """Each entrant's last entry that was completed."""
+        return {e.entrant or "": e for e in self._entries(challenge) if e.state == "done"}
+
+    def finalists(self, name: str) -> dict[str, Listed]:
+        challenge = self._still_open(name)
+        if any(each.state in ("queued", "running") for each in self._entries(challenge)):
+            raise RefusedError("Some entries have not ended.", "Wait for them, or cancel them.")
+        if not (standing := self.standing(challenge)):
+            raise RefusedError("No entry has been completed.", "Submit one first.")
+        return standing
+
+    def close(self, name: str) -> list[str]:
+        """Return the jobs that score the test patients."""
+        with self._db.transaction():
+            finalists = self.finalists(name)
+            self._db.execute(
+                "UPDATE challenges SET closed_at = ? WHERE name = ?", [timestamp(), name]
+            )
+            self._audit.record("challenge_closed", name=name)
+            return [
+                self._jobs.submit(e.job, e.challenge, e.entrant, e.id) for e in finalists.values()
+            ]
+
+    def tests(self, challenge: Challenge) -> dict[str, Listed]:
+        jobs = self._jobs.all()
+        return {e.entrant or "": e for e in jobs if e.challenge == challenge.name and e.tests}
+
+    def _entries(self, challenge: Challenge) -> list[Listed]:
+        return [e for e in self._jobs.all() if e.challenge == challenge.name and not e.tests]
+
+    def _still_open(self, name: str) -> Challenge:
+        challenge = self.get(name)
+        if challenge.closed_at:
+            raise RefusedError(
+                f"The challenge {challenge.name} is closed, and its test is scored only once.",
+                f"See `densa coordinator challenge board {challenge.name}`.",
+            )
+        return challenge

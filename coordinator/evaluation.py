@@ -1,0 +1,90 @@
+"""One model's scores at each site and pooled, from the sites' tallies."""
+
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import safetensors
+from pydantic import Field
+
+from birads import scoring, tally
+from birads.scoring import Estimate
+from birads.split import Split
+from birads.value import Value
+from federation.arrays import Arrays, mismatch, prefixed, to_bytes
+from federation.protocol import Reply
+from store import files
+
+POOLED = "*"
+"""The scope of all sites that trained, together."""
+ENSEMBLE = "*"
+"""Among the sites' own models, the one for a site that has none."""
+
+
+class Scored(Value):
+    patients: int
+    cohort: str | None = None
+    external: bool = False
+
+
+class Scope(Value):
+    format: Literal[1] = 1
+    split: Split
+    classes: int | None = None
+    sites: dict[str, Scored] = Field(default_factory=dict)
+    subgroup_sites: tuple[str, ...] = ()
+
+
+class Evaluation:
+    """``arrays`` has SCOPE/VIEW/METRIC with the bootstrap's samples, SCOPE/VIEW/confusion,
+    SCOPE/reliability, and the confusion matrices subgroup:NAME and crossed:MODEL/SITE."""
+
+    def __init__(self, scope: Scope, arrays: Arrays | None = None) -> None:
+        self.scope = scope
+        self.arrays = arrays or {}
+        self.externals: set[str] = set()
+        self._total: Arrays = {}
+
+    @property
+    def scopes(self) -> list[str]:
+        """The pooled one first, unless it would only repeat the one site."""
+        trained = [site for site, each in self.scope.sites.items() if not each.external]
+        return [POOLED] * (len(trained) > 1) + sorted(self.scope.sites)
+
+    def add(self, site: str, reply: Reply, arrays: Arrays) -> str | None:
+        if fault := mismatch(arrays, tally.shapes(self.scope.classes)):
+            return fault
+        if any((array < 0).any() for array in arrays.values()):
+            return "a count is negative"
+        scored = Scored(
+            patients=reply.patients, cohort=reply.cohort, external=site in self.externals
+        )
+        self.scope = self.scope.model_copy(update={"sites": self.scope.sites | {site: scored}})
+        self._score(site, arrays)
+        if not scored.external:
+            for name, array in arrays.items():
+                self._total[name] = self._total.get(name, 0) + array.astype(np.float64)
+            self._score(POOLED, self._total)
+        return None
+
+    def estimate(self, scope: str, metric: str) -> Estimate:
+        return Estimate.of(self.arrays[f"{scope}/{metric}"])
+
+    def save(self, path: Path) -> None:
+        files.write(path, to_bytes(self.arrays, {"scope": self.scope.model_dump_json()}))
+
+    @classmethod
+    def load(cls, path: Path) -> "Evaluation":
+        with safetensors.safe_open(path, "numpy") as file:
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            return cls(Scope.model_validate_json(file.metadata()["scope"]), arrays)
+
+    def _score(self, scope: str, counts: Arrays) -> None:
+        found = scoring.score(counts)
+        if self.scope.classes:
+            found["image/confusion"] = counts["confusion"].copy()
+        else:
+            found["reliability"] = counts["reliability"].copy()
+            for view in tally.VIEWS:
+                found[f"{view}/confusion"] = counts[f"{view}.confusion"][0].copy()
+        self.arrays |= prefixed(f"{scope}/", found)

@@ -1,0 +1,104 @@
+"""What a job has done so far. It is saved after each round, and a job resumes from it."""
+
+from pathlib import Path
+from typing import Literal
+
+import safetensors.numpy
+from pydantic import Field
+
+from birads.manifest import Calibration
+from birads.value import Value
+from coordinator.aggregation import Losses
+from federation.arrays import Arrays, to_file
+from federation.job import Job
+from store import files
+
+
+class Round(Value):
+    """``losses`` has each site's validation loss and patients, and ``states`` the id of what it
+    keeps. ``seconds`` and the bytes count from the job's start, and the images only this round."""
+
+    number: int
+    method: str
+    losses: dict[str, tuple[float, int]]
+    states: dict[str, str]
+    seconds: float
+    bytes_from_sites: int
+    bytes_to_sites: int
+    images: int = 0
+    training_seconds: float = 0
+
+    @property
+    def validation(self) -> Losses:
+        losses = Losses()
+        losses.by_site = self.losses
+        return losses
+
+
+class Kept(Value):
+    """``calibration`` is the bundle's, and ``own_calibration`` that of the sites' own heads."""
+
+    round: int
+    calibration: Calibration | None = None
+    own_calibration: Calibration | None = None
+    refitted: dict[str, int] = Field(default_factory=dict)
+
+
+class History(Value):
+    """``ended`` says why there are fewer rounds than the job asked for."""
+
+    format: Literal[1] = 1
+    job: Job
+    rounds: tuple[Round, ...] = ()
+    patients: dict[str, int] = Field(default_factory=dict)
+    evaluators: tuple[str, ...] = ()
+    phantoms: bool = False
+    ended: str | None = None
+    kept: Kept | None = None
+
+    @property
+    def best(self) -> Round:
+        """The last, if the job says so, or if no site has validated any."""
+        validated = [each for each in self.rounds if each.losses]
+        if self.job.keep == "last" or not validated:
+            return self.rounds[-1]
+        best = validated[0]
+        for each in validated:
+            if each.validation.beats(best.validation):
+                best = each
+        return best
+
+
+class JobFolder:
+    """The history is written after the files that it names, so a crash leaves it whole."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.bundle = path / "model"
+        self.backbone = path / "backbone.safetensors"
+        self.evaluation = path / "evaluation.safetensors"
+        self.report = path / "report.html"
+        self.card = path / "model-card.md"
+
+    def history(self) -> History | None:
+        path = self.path / "history.json"
+        return History.model_validate_json(path.read_bytes()) if path.exists() else None
+
+    def save_history(self, history: History) -> None:
+        files.write(self.path / "history.json", history.model_dump_json(indent=1).encode())
+
+    def load(self, name: str) -> Arrays:
+        return safetensors.numpy.load_file(self.path / f"{name}.safetensors")
+
+    def save(self, name: str, arrays: Arrays) -> None:
+        self.path.mkdir(parents=True, exist_ok=True)
+        files.write(self.path / f"{name}.safetensors", to_file(arrays))
+
+    def delete(self, pattern: str, but: tuple[str, ...] = ()) -> None:
+        for path in self.path.glob(f"{pattern}.safetensors"):
+            if path.stem not in but:
+                path.unlink()
+
+
+def round_file(number: int) -> str:
+    return f"round-{number:03d}"

@@ -1,0 +1,1 @@
+"""Reports in HTML that need no other file, and model cards."""

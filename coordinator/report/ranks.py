@@ -1,0 +1,52 @@
+"""The report of a comparison."""
+
+from collections.abc import Iterator
+
+from coordinator.comparison import Comparison
+from coordinator.ranking import SIGNIFICANCE
+from coordinator.report.document import INTERVALS, METRIC_NAMES, Block, Heading, Table, scope_name
+
+
+def standings_table(comparison: Comparison, metrics: tuple[str, ...]) -> Table:
+    rows = [
+        [
+            each.name,
+            f"{each.mean_rank:.3f}",
+            f"{each.first:.0%}",
+            *(each.scores[metric] for metric in metrics),
+            None if each.beats is None else ", ".join(each.beats) or "none",
+        ]
+        for each in comparison.standings()
+    ]
+    names = [METRIC_NAMES[metric] for metric in metrics]
+    return Table(["Entry", "Mean rank", "First in", *names, "Significantly ahead of"], rows)
+
+
+def explanation(comparison: Comparison) -> Iterator[str]:
+    split = comparison.evaluations[comparison.names[0]].scope.split
+    yield f"On {split} patients. Scores: {scope_name(comparison.headline)}, by patient."
+    if comparison.left_out:
+        yield f"Left out, since the patients differ between jobs: {', '.join(comparison.left_out)}."
+
+
+def blocks(comparison: Comparison) -> Iterator[Block]:
+    from coordinator.report import plots  # a table in the terminal need not wait for matplotlib
+
+    names, shares = comparison.names, comparison.stability
+    yield Heading("Ranking")
+    yield "The mean rank is over five metrics, by patient and by image, at each site and pooled."
+    yield from (*explanation(comparison), INTERVALS)
+    yield standings_table(comparison, tuple(METRIC_NAMES))
+    places = [str(place + 1) for place in range(len(names))]
+    yield plots.grid(shares, shares, "{:.0%}".format, names, places, "Place in 1,000 samples")
+    yield Heading("Significance")
+    if (p_values := comparison.p_values) is None:
+        yield "The sites gave no paired distances."
+        return
+    yield (
+        "A dark cell says that its row's model is nearer to the labels than its column's, by a "
+        f"one-sided Wilcoxon test on each image's distance, at {SIGNIFICANCE} after Holm's "
+        "correction. A patient's images are alike, so the test finds more than the intervals do."
+    )
+    shades = (p_values < SIGNIFICANCE).astype(float) * 0.8
+    yield plots.grid(shades, p_values, "{:.3f}".format, names, names, "Corrected p")

@@ -1,0 +1,111 @@
+"""The part of a report that shows one model's evaluation."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from birads import scoring
+from birads.calibration import Floats
+from birads.density import Density
+from birads.scoring import Estimate
+from birads.tally import SAMPLES, View
+from coordinator.evaluation import ENSEMBLE, Evaluation
+from coordinator.report import plots
+from coordinator.report.document import INTERVALS, METRIC_NAMES, Block, Heading, Table, scope_name
+from federation.arrays import under
+
+_VIEWS: dict[View, str] = {
+    "study": "By study, as served: the denser breast decides.",
+    "patient": "By patient, as in the challenge: the mean of a study's images.",
+    "image": "By image.",
+}
+
+
+def metric_table(evaluation: Evaluation, view: View) -> Table:
+    sites = evaluation.scope.sites
+    pooled = sum(each.patients for each in sites.values() if not each.external)
+    rows = [
+        [
+            scope_name(scope) + (" (external)" if scope in sites and sites[scope].external else ""),
+            sites[scope].patients if scope in sites else pooled,
+            *(evaluation.estimate(scope, f"{view}/{metric}") for metric in METRIC_NAMES),
+        ]
+        for scope in evaluation.scopes
+    ]
+    return Table(["Site", "Patients", *METRIC_NAMES.values()], rows)
+
+
+def headline(evaluation: Evaluation) -> Iterator[Block]:
+    yield Heading(f"Agreement on {evaluation.scope.split} patients")
+    if not evaluation.scope.sites:
+        yield "No site had enough of them, so the model is not evaluated."
+        return
+    yield (
+        f"{INTERVALS} A distance is minus the mean error in categories, so higher is better in "
+        "every column. An external site did not train, and is not part of all sites."
+    )
+    yield from (_VIEWS["study"], metric_table(evaluation, "study"))
+
+
+def details(evaluation: Evaluation) -> Iterator[Block]:
+    if not (scopes := evaluation.scopes):
+        return
+    for view in ("patient", "image"):
+        yield from (_VIEWS[view], metric_table(evaluation, view))
+    yield Heading("Confusion")
+    for view, meaning in _VIEWS.items():
+        found = {scope_name(each): evaluation.arrays[f"{each}/{view}/confusion"] for each in scopes}
+        yield from (meaning, plots.confusions(found, list(Density)))
+    yield Heading("Calibration")
+    counts = {scope_name(each): evaluation.arrays[f"{each}/reliability"] for each in scopes}
+    yield f"{scope_name(scopes[0])}, by study. A larger point stands for more studies."
+    yield plots.reliability(counts[scope_name(scopes[0])])
+    errors = [[name, f"{scoring.calibration_error(each):.3f}"] for name, each in counts.items()]
+    yield Table(["Site", "Expected calibration error"], errors)
+    yield from subgroups(evaluation)
+    yield from _crossed(evaluation)
+
+
+def subgroups(evaluation: Evaluation) -> Iterator[Block]:
+    yield Heading("Subgroups")
+    groups, sites = under("subgroup:", evaluation.arrays), evaluation.scope.subgroup_sites
+    if not groups:
+        yield "No group is large enough." if sites else "No site's policy shares subgroups."
+        return
+    yield f"From {', '.join(sites)}. Each withholds its small groups. Intervals resample studies."
+    rows = [[name, int(each.sum()), _kappa(each)] for name, each in sorted(groups.items())]
+    yield Table(["Group", "Studies", "Linear kappa"], rows)
+
+
+def _kappa(matrix: Floats) -> Estimate:
+    total = int(matrix.sum())
+    if total == 0:
+        return Estimate(None, None, None)
+    drawn = np.random.default_rng(0).multinomial(total, matrix.ravel() / matrix.sum(), SAMPLES)
+    return Estimate.of(scoring.kappa(np.vstack([[matrix], drawn.reshape(-1, *matrix.shape)]), 1))
+
+
+def _crossed(evaluation: Evaluation) -> Iterator[Block]:
+    found = {
+        tuple(name.split("/")): each for name, each in under("crossed:", evaluation.arrays).items()
+    }
+    if not found:
+        return
+    models, sites = (sorted({pair[at] for pair in found}) for at in (0, 1))
+    kappas = np.array(
+        [
+            [
+                scoring.kappa(found[model, site], 1) if (model, site) in found else np.nan
+                for site in sites
+            ]
+            for model in models
+        ]
+    )
+    yield Heading("Every site's model at every site")
+    yield "Linear kappa by study, with a row for each model that its site shares."
+    names = ["ensemble" if model == ENSEMBLE else model for model in models]
+    yield plots.grid(np.nan_to_num(kappas), kappas, _two_places, names, sites, "Model at site")
+
+
+def _two_places(value: float) -> str:
+    return f"{value:.2f}" if np.isfinite(value) else "-"

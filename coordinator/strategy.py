@@ -1,0 +1,133 @@
+"""The coordinator's half of a round: from the sites' updates to the next weights."""
+
+from collections.abc import Callable
+from math import prod
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coordinator.aggregation import Average
+from federation import transfer
+from federation.arrays import Arrays, Shapes, mismatch, prefixed, under
+from federation.job import Job
+from federation.methods import resolve
+from federation.methods.base import CentralRound
+from federation.protocol import METHODS, Reply
+
+_VALUES_AT_ONCE = 1 << 22
+
+
+class Strategy:
+    """``state`` is what the methods keep from round to round."""
+
+    def __init__(
+        self, job: Job, parameters: Shapes, statistics: Shapes, state: Arrays, scratch: Path
+    ) -> None:
+        self.state = state
+        self._job, self._parameters, self._statistics = job, parameters, statistics
+        self._scratch = scratch
+        methods = resolve(job.methods, plugins=job.methods)
+        self.title = " + ".join(each.title or name for name, each in methods.items()) or "FedAvg"
+        self._methods = {f"{METHODS}{name}:": method for name, method in methods.items()}
+
+    def broadcast(self) -> Arrays:
+        arrays: Arrays = {}
+        for key, method in self._methods.items():
+            arrays |= prefixed(key, method.broadcast(under(key, self.state)))
+        return arrays
+
+    def collector(self, weights: Arrays) -> "Updates":
+        changes = dict(self._parameters)
+        for key, method in self._methods.items():
+            changes |= prefixed(key, method.sends(self._parameters))
+        shapes = changes | dict(self._statistics)
+        combine = next((each.combine for each in self._methods.values() if each.combines), None)
+        into = Average(shapes) if combine is None else _Spilled(shapes, combine, self._scratch)
+        return Updates(self._job, weights, changes, self._statistics, into)
+
+    def step(
+        self, weights: Arrays, combined: Arrays, number: int, patients: int, all_patients: int
+    ) -> Arrays:
+        """Statistics are only ever combined: momentum could drive a variance below zero."""
+        update = {name: combined[name] for name in self._parameters}
+        for key, method in self._methods.items():
+            received, state = under(key, combined), under(key, self.state)
+            centre = CentralRound(
+                number, self._job.rounds, update, received, state, patients, all_patients
+            )
+            method.step(centre)
+            update = centre.update
+            self.state |= prefixed(key, centre.state)
+        moved = {name: np.asarray(weights[name] + update[name], np.float32) for name in update}
+        return weights | moved | {name: combined[name] for name in self._statistics}
+
+
+class Updates:
+    """Checks each site's update, and folds in its changes."""
+
+    def __init__(
+        self,
+        job: Job,
+        start: Arrays,
+        changes: Shapes,
+        statistics: Shapes,
+        into: "Average | _Spilled",
+    ) -> None:
+        self._plan, self._start = job.transfer, start
+        self._changes, self._statistics, self._into = changes, statistics, into
+
+    def add(self, site: str, reply: Reply, arrays: Arrays) -> str | None:
+        statistics = {name: arrays.pop(name) for name in self._statistics if name in arrays}
+        if fault := mismatch(statistics, self._statistics):
+            return fault
+        if any((each < 0).any() for name, each in statistics.items() if name.endswith("_var")):
+            return "a variance is negative"
+        if not transfer.is_dense(self._plan):
+            try:
+                arrays = transfer.expand(arrays, self._changes, self._plan)
+            except transfer.MalformedError as error:
+                return str(error)
+        elif fault := mismatch(arrays, self._changes):
+            return fault
+        else:
+            arrays = {name: each - self._start.get(name, 0) for name, each in arrays.items()}
+        return self._into.add(site, reply, arrays | statistics)
+
+    def combined(self) -> Arrays:
+        return self._into.mean()
+
+
+class _Spilled:
+    """For a method that needs all sites' values at once: they wait on disk, and not in memory."""
+
+    def __init__(
+        self, shapes: Shapes, combine: Callable[[NDArray[Any]], NDArray[Any]], scratch: Path
+    ) -> None:
+        self._shapes, self._combine = shapes, combine
+        self._file = TemporaryFile(dir=scratch)  # noqa: SIM115 - closed with this object
+        self._sites = 0
+
+    def add(self, site: str, reply: Reply, arrays: Arrays) -> str | None:
+        if fault := mismatch(arrays, self._shapes):
+            return fault
+        for name in self._shapes:
+            self._file.write(np.ascontiguousarray(arrays[name], np.float32).data)
+        self._sites += 1
+        return None
+
+    def mean(self) -> Arrays:
+        sizes = [prod(shape) for shape in self._shapes.values()]
+        total, step = sum(sizes), max(_VALUES_AT_ONCE // self._sites, 1)
+        combined = np.empty(total, np.float32)
+        for start in range(0, total, step):
+            rows = np.empty((self._sites, min(step, total - start)), np.float32)
+            for site, row in enumerate(rows):
+                self._file.seek((site * total + start) * row.itemsize)
+                self._file.readinto(row.data)
+            combined[start : start + step] = self._combine(rows)
+        self._file.close()
+        parts = zip(self._shapes.items(), np.split(combined, np.cumsum(sizes)[:-1]), strict=True)
+        return {name: part.reshape(shape) for (name, shape), part in parts}

@@ -1,0 +1,63 @@
+"""Each output that needs the network, from the site's learner for the job."""
+
+import numpy as np
+import safetensors.numpy
+
+from birads.cohort import Cohort, count_patients
+from birads.manifest import MANIFEST, WEIGHTS, Manifest
+from birads.split import Split
+from federation.arrays import Arrays, under
+from federation.evaluation import evaluate
+from federation.learner import Learner
+from federation.methods import resolve
+from federation.policy import Policy
+from federation.protocol import EVALUATIONS, PERSONAL, Output, Reply, Task
+from federation.shelf import Shelf
+
+
+def cohort_of(learner: Learner, task: Task) -> Cohort:
+    return [example for split in task.splits for example in learner.cohort(split)]
+
+
+def answer(
+    learner: Learner, task: Task, arrays: Arrays, policy: Policy, shelf: Shelf, began: float
+) -> tuple[Reply, Arrays]:
+    """``began`` is when the task came, on the monotonic clock."""
+    split, cohort = task.splits[-1], cohort_of(learner, task)
+    state = shelf.state(task.job_id, task.states)
+    learner.load(arrays, under(PERSONAL, state), task.round)
+    if task.wants in EVALUATIONS:
+        probabilities = np.concatenate([learner.probabilities(task, each) for each in task.splits])
+        return evaluate(task, cohort, probabilities, policy.min_cell, shelf)
+    reply = Reply(
+        output=task.wants,
+        patients=count_patients(cohort),
+        phantoms=any(example.phantom for example in cohort),
+    )
+    if task.wants is Output.WEIGHTS:
+        methods = resolve(task.job.methods, policy.plugins)
+        trained = learner.train(task, arrays, state, methods, began)
+        facts: dict[str, object] = {"images": trained.images, "seconds": round(trained.seconds, 3)}
+        if trained.state:
+            spared = (*task.states, *task.spared)
+            facts["state"] = shelf.save_state(task.job_id, trained.state, spared)
+        return reply.model_copy(update=facts), trained.update
+    if task.wants is Output.FEATURE_SUMS:
+        sums = learner.sums(split)
+        if split is Split.TRAIN and task.round == 0 and task.job.is_density:
+            learner.evaluate_alone(sums)
+        return reply, sums
+    if task.wants is Output.LOSS:
+        return reply.model_copy(update={"loss": min(learner.loss(split), 1e12)}), {}
+    return reply, {"counts": learner.histogram(split)}
+
+
+def own_bundle(task: Task, files: dict[str, bytes], personal: Arrays) -> dict[str, bytes]:
+    """The coordinator's bundle, with this site's own layers in place of the ensemble's."""
+    from federation.bundling import make_bundle  # the exporter is large, and most jobs need none
+    from federation.network import build_network
+
+    parent, network = Manifest.parse(files[MANIFEST]), build_network(task.job)
+    network.load(safetensors.numpy.load(files[WEIGHTS]) | personal)
+    fitted = task.calibration or parent.calibration
+    return make_bundle(network, task.job, fitted, parent.training, parent.id)[1]

@@ -1,0 +1,116 @@
+"""Self-supervision without labels: DINO (Caron et al., ICCV 2021, arXiv:2104.14294).
+
+A student learns to give, for any crop of an image, what a slowly following teacher gives for a
+large one. The teacher and its centre travel as statistics, so the sites' are averaged.
+"""
+
+from collections.abc import Mapping
+from copy import deepcopy
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from federation.architectures import Architecture
+from federation.arrays import Arrays, prefixed, under
+from federation.augment import augment
+from federation.job_keys import FineTuning, Job
+from federation.methods.base import Batch
+from federation.network import DensityNetwork
+
+_GLOBAL_AREAS, _LOCAL_AREAS = (0.4, 1.0), (0.05, 0.4)
+_STUDENT_TEMPERATURE, _TEACHER_TEMPERATURE = 0.1, 0.04
+_CENTRE_MOMENTUM = 0.9
+_HIDDEN, _BOTTLENECK = 1024, 256
+
+
+class _Projector(nn.Module):
+    def __init__(self, width: int, prototypes: int) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(
+            *(nn.Linear(width, _HIDDEN), nn.GELU(), nn.Linear(_HIDDEN, _HIDDEN), nn.GELU()),
+            nn.Linear(_HIDDEN, _BOTTLENECK),
+        )
+        self.prototypes = nn.Parameter(torch.randn(prototypes, _BOTTLENECK) / _BOTTLENECK**0.5)
+
+    def forward(self, features: Tensor) -> Tensor:
+        unit = nn.functional.normalize
+        return (unit(self.layers(features)) @ unit(self.prototypes).T).float()
+
+
+class DinoNetwork(DensityNetwork):
+    centre: Tensor
+
+    def __init__(self, architecture: Architecture, stages: int, job: Job) -> None:
+        super().__init__(architecture, stages, job)
+        self.projector = _Projector(self.width, job.dino.prototypes)
+        self._teacher = deepcopy(self.trunk)
+        self.teacher = nn.ModuleDict(
+            {"backbone": self._teacher.model, "projector": deepcopy(self.projector)}
+        )
+        self.register_buffer("centre", torch.zeros(job.dino.prototypes))
+        self.eval()
+
+    def objective(
+        self, images: Tensor, grades: Tensor, plan: FineTuning, generator: torch.Generator
+    ) -> Batch:
+        areas = [_GLOBAL_AREAS] * 2 + [_LOCAL_AREAS] * self._job.dino.local_crops
+        with torch.autocast(images.device.type, enabled=False):
+            views = [
+                augment(_crop(images, area, generator), plan.augmentation, generator, plan.changes)
+                for area in areas
+            ]
+        with torch.no_grad():
+            taught = self._teach(torch.cat(views[:2]))
+            targets = ((taught - self.centre) / _TEACHER_TEMPERATURE).softmax(dim=1).chunk(2)
+            self.centre.lerp_(taught.mean(dim=0), 1 - _CENTRE_MOMENTUM)
+        features = self.features(torch.cat(views))
+        learnt = (self.projector(features) / _STUDENT_TEMPERATURE).log_softmax(dim=1)
+        pairs = [
+            -(target * guess).sum(dim=1)
+            for first, target in enumerate(targets)
+            for second, guess in enumerate(learnt.chunk(len(views)))
+            if first != second
+        ]
+        return Batch(views[0], features[: len(images)], torch.stack(pairs).mean(dim=0))
+
+    @torch.no_grad()
+    def after_step(self) -> None:
+        for name, follower in self.teacher.named_parameters():
+            follower.lerp_(self.get_parameter(name), 1 - self._job.dino.teacher_momentum)
+
+    def load_backbone(self, checkpoint: Mapping[str, Any]) -> None:
+        super().load_backbone(checkpoint)
+        self.teacher["backbone"].load_state_dict(self.backbone.state_dict())
+
+    def live_norms(self, plan: FineTuning) -> dict[str, nn.Module]:
+        students = super().live_norms(plan)
+        return students | {f"teacher.{name}": self.teacher.get_submodule(name) for name in students}
+
+    def statistics(self, plan: FineTuning) -> list[str]:
+        followers = [f"teacher.{name}" for name in self.trainable(plan.frozen_stages)]
+        return [*super().statistics(plan), *followers, "centre"]
+
+    def _learning_heads(self) -> tuple[str, ...]:
+        return ("projector.",)
+
+    def _teach(self, images: Tensor) -> Tensor:
+        scores: Tensor = self.teacher["projector"](
+            self._teacher.features(images, self._regions(images))
+        )
+        return scores
+
+
+def learnt_backbone(weights: Arrays) -> Arrays:
+    """The teacher's, which the paper finds better than the student's."""
+    return prefixed("backbone.", under("teacher.backbone.", weights))
+
+
+def _crop(images: Tensor, areas: tuple[float, float], generator: torch.Generator) -> Tensor:
+    """A random part of each image, enlarged to the input's size."""
+    share, across, down = torch.rand(3, len(images), generator=generator).to(images.device)
+    side = (areas[0] + share * (areas[1] - areas[0])).sqrt()
+    zero, room = torch.zeros_like(side), 1 - side
+    matrix = torch.stack([side, zero, (2 * across - 1) * room, zero, side, (2 * down - 1) * room])
+    grid = nn.functional.affine_grid(matrix.T.reshape(-1, 2, 3), list(images.shape), False)
+    return nn.functional.grid_sample(images, grid, padding_mode="border", align_corners=False)

@@ -1,0 +1,68 @@
+"""What a site reports of a model, from predictions that stay with it."""
+
+import numpy as np
+
+from birads import tally
+from birads.calibration import Floats
+from birads.cohort import Cohort, count_patients
+from birads.density import GRADES
+from birads.subgroups import subgroups
+from federation.arrays import Arrays
+from federation.protocol import Output, Reply, Task
+from federation.shelf import Shelf
+
+DIFFERENCES = 2 * GRADES - 1
+"""One model's distance from the label, less another's, is from -3 to 3."""
+
+
+def evaluate(
+    task: Task, cohort: Cohort, probabilities: Floats, min_cell: int, shelf: Shelf
+) -> tuple[Reply, Arrays]:
+    keys, groups = tally.image_keys(cohort), {}
+    if task.wants is Output.METRICS:
+        arrays = tally.tally(cohort, probabilities, task.job.classes)
+        kept = {
+            "images": keys,
+            "grades": np.array([example.grade for example in cohort]),
+            "probabilities": probabilities,
+            "patients": np.array([count_patients(cohort)]),
+        }
+        is_local = task.calibration is None and task.job.classes is None
+        shelf.save_predictions(task.job_id, f"{task.split}{'-local' * is_local}", kept)
+    elif task.wants is Output.CONFUSION:
+        counts = np.bincount(tally.units(cohort, probabilities, "study").cells, minlength=GRADES**2)
+        arrays = {"confusion": counts.reshape(GRADES, GRADES).astype(np.float64)}
+    else:
+        groups = subgroups(cohort, probabilities, min_cell)
+        arrays = {"confusion": np.array(list(groups.values())).reshape(-1, GRADES, GRADES)}
+    reply = Reply(
+        output=task.wants,
+        patients=count_patients(cohort),
+        phantoms=any(example.phantom for example in cohort),
+        cohort=tally.fingerprint(keys),
+        groups=tuple(groups),
+    )
+    return reply, arrays
+
+
+def compare(task: Task, shelf: Shelf) -> tuple[Reply, Arrays] | None:
+    """None unless this site has scored every one of the jobs, and all on the same images."""
+    kept = [each for job in task.others if (each := shelf.predictions(job, str(task.split)))]
+    cohorts = {tally.fingerprint(each["images"]) for each in kept}
+    if len(kept) < len(task.others) or len(cohorts) != 1:
+        return None
+    distances = [
+        abs(tally.median_grades(each["probabilities"]) - each["grades"])[each["images"].argsort()]
+        for each in kept
+    ]
+    reply = Reply(output=task.wants, patients=int(kept[0]["patients"][0]), cohort=cohorts.pop())
+    return reply, {"counts": count_differences(distances)}
+
+
+def count_differences(distances: list[tally.Integers]) -> Floats:
+    """For each pair of models, how many images have each difference of their distances."""
+    counts = [
+        [np.bincount(first - second + GRADES - 1, minlength=DIFFERENCES) for second in distances]
+        for first in distances
+    ]
+    return np.array(counts, np.float64)

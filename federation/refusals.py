@@ -1,0 +1,47 @@
+"""Why a site did not do a task. It sends the code, never an error's text."""
+
+from enum import StrEnum
+
+from birads.errors import DensaError
+
+
+class Refusal(StrEnum):
+    TOO_FEW_PATIENTS = "too_few_patients"
+    INVALID_TASK = "invalid_task"
+    BUNDLE_REFUSED = "bundle_refused"
+    FAILED = "failed"
+    EVALUATES_ONLY = "evaluates_only"
+    NOT_PERMITTED = "not_permitted"
+    METHOD_MISSING = "method_missing"
+    METHOD_FORBIDDEN = "method_forbidden"
+    NOTHING_KEPT = "nothing_kept"
+    OUT_OF_TIME = "out_of_time"
+    DIVERGED = "diverged"
+
+    @property
+    def cause(self) -> str:
+        """As the coordinator tells it."""
+        return _CAUSES[self]
+
+
+class DeclinedError(DensaError):
+    """An error that has a code of its own."""
+
+    def __init__(self, refusal: Refusal, problem: str, remedy: str) -> None:
+        super().__init__(problem, remedy)
+        self.refusal = refusal
+
+
+_CAUSES = {
+    Refusal.TOO_FEW_PATIENTS: "it has fewer patients in that split than its policy.min_cohort",
+    Refusal.INVALID_TASK: "it found the task invalid, as an older release may; its log says why",
+    Refusal.BUNDLE_REFUSED: "it refused the bundle; its log says why",
+    Refusal.FAILED: "the task failed there; its log says why",
+    Refusal.EVALUATES_ONLY: "it only evaluates, by its policy.trains",
+    Refusal.NOT_PERMITTED: "its policy does not let that leave",
+    Refusal.METHOD_MISSING: "one of the job's methods is not installed there",
+    Refusal.METHOD_FORBIDDEN: "one of the job's methods is not in its policy.plugins",
+    Refusal.NOTHING_KEPT: "it holds no such head or predictions",
+    Refusal.OUT_OF_TIME: "it ran out of the job's round_seconds or working_seconds",
+    Refusal.DIVERGED: "training has diverged, so lower the learning rate",
+}

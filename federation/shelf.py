@@ -1,0 +1,76 @@
+"""What a site keeps of its jobs on disk: each method's state, its own head, its predictions."""
+
+import secrets
+from collections.abc import Collection
+from pathlib import Path
+from shutil import rmtree
+
+import safetensors.numpy
+
+from federation.arrays import Arrays, prefixed, to_file, under
+from federation.protocol import PERSONAL
+from store import files
+
+_JOBS = 200
+_RESUMABLE_JOBS = 5
+
+
+class Shelf:
+    """A folder for each of the latest jobs. Only the very latest keep more than their heads."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def state(self, job_id: str, candidates: Collection[str]) -> Arrays:
+        """The one among the candidates that was saved here, or none."""
+        held = (path for path in self._states(job_id) if path.stem in candidates)
+        return next(map(safetensors.numpy.load_file, held), {})
+
+    def save_state(self, job_id: str, state: Arrays, spared: Collection[str]) -> str:
+        """Return the new state's id. Those that are not spared can no longer be asked for."""
+        state_id = secrets.token_hex(6)
+        for path in self._states(job_id):
+            if path.stem not in spared:
+                path.unlink()
+        self._write(job_id, f"{state_id}.state", state)
+        return state_id
+
+    def end(self, job_id: str, spared: Collection[str] | None = None) -> None:
+        """Training is over: drop all but the site's own layers."""
+        for path in self._states(job_id):
+            state = safetensors.numpy.load_file(path)
+            own = prefixed(PERSONAL, under(PERSONAL, state))
+            if not own or (spared is not None and path.stem not in spared):
+                path.unlink()
+            elif len(own) < len(state):
+                files.write(path, to_file(own))
+
+    def predictions(self, job_id: str, name: str) -> Arrays | None:
+        path = self._folder / job_id / f"{name}.predictions"
+        return safetensors.numpy.load_file(path) if path.exists() else None
+
+    def save_predictions(self, job_id: str, name: str, predictions: Arrays) -> None:
+        self._write(job_id, f"{name}.predictions", predictions)
+
+    def _states(self, job_id: str) -> list[Path]:
+        return list((self._folder / job_id).glob("*.state"))
+
+    def _write(self, job_id: str, name: str, arrays: Arrays) -> None:
+        folder = self._folder / job_id
+        if not folder.exists():
+            self._make_room()
+            folder.mkdir(mode=0o700, parents=True)
+        files.write(folder / name, to_file(arrays))
+
+    def _make_room(self) -> None:
+        jobs = sorted(self._folder.glob("*/"), key=lambda job: -job.stat().st_mtime)
+        for job in jobs[_JOBS - 1 :]:
+            rmtree(job)
+        large = [job for job in jobs if any(map(_holds_more, self._states(job.name)))]
+        for job in large[_RESUMABLE_JOBS - 1 :]:
+            self.end(job.name)
+
+
+def _holds_more(state: Path) -> bool:
+    with safetensors.safe_open(state, "numpy") as opened:
+        return any(not name.startswith(PERSONAL) for name in opened.keys())  # noqa: SIM118
