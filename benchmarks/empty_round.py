@@ -18,7 +18,7 @@ weights = "random"
 stages = {stages}
 rounds = 10
 recipe = {{height = 32, width = 32}}
-fine_tuning = {{steps = 1, batch_size = 1, frozen_stages = {frozen}}}
+fine_tuning = {{steps = 1, batch_size = 8, frozen_stages = {frozen}}}
 """
 
 

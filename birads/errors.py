@@ -5,7 +5,11 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from pydantic import ValidationError
 
-_PLAINER = {"extra_forbidden": "unknown key", "tuple_type": 'give a list, as in ["one", "two"]'}
+_PLAINER = {
+    "extra_forbidden": "unknown key",
+    "tuple_type": 'give a list, as in ["one", "two"] or [1, 2]',
+    "dict_type": "give a table, under a heading in square brackets",
+}
 
 
 class DensaError(Exception):

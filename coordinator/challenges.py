@@ -85,7 +85,7 @@ class Challenges:
             raise RefusedError("No entry has been completed.", "Submit one first.")
         return standing
 
-    def close(self, name: str) -> list[str]:
+    def close(self, name: str, sites: list[str]) -> list[str]:
         """Return the jobs that score the test patients."""
         with self._db.transaction():
             finalists = self.finalists(name)
@@ -94,7 +94,8 @@ class Challenges:
             )
             self._audit.record("challenge_closed", name=name)
             return [
-                self._jobs.submit(e.job, e.challenge, e.entrant, e.id) for e in finalists.values()
+                self._jobs.submit(e.job, e.challenge, e.entrant, e.id, sites)
+                for e in finalists.values()
             ]
 
     def tests(self, challenge: Challenge) -> dict[str, Listed]:
@@ -108,7 +109,7 @@ class Challenges:
         challenge = self.get(name)
         if challenge.closed_at:
             raise RefusedError(
-                f"The challenge {challenge.name} is closed, and its test is scored only once.",
+                f"The challenge {challenge.name} is closed to entries, and tested only once.",
                 f"See `densa coordinator challenge board {challenge.name}`.",
             )
         return challenge

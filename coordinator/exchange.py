@@ -22,7 +22,8 @@ class Exchange:
     """``note`` hears of every site that is left out, by name and with the cause.
 
     A site that says that it only evaluates joins the job's ``evaluators``. ``faults`` are those of
-    the latest gathering.
+    the latest gathering. ``holders`` names the site of each state. With ``strict``, a site that
+    breaks down is an error.
     """
 
     def __init__(self, job_id: str, job: Job, sites: Sites, note: Callable[[str], None]) -> None:
@@ -32,6 +33,8 @@ class Exchange:
         self._note = note
         self.evaluators = set(job.evaluators)
         self.faults: dict[str, str] = {}
+        self.holders: dict[str, str] = {}
+        self.strict = False
         self.bytes_from_sites = self.bytes_to_sites = 0
 
     @property
@@ -74,12 +77,15 @@ class Exchange:
         online = [site for site in self._sites.online() if site in wanted]
         self.faults = {site: OFFLINE for site in wanted if site not in online}
         replies: dict[str, Reply] = {}
+        held = self._held(task)
         parcel = Parcel.pack(task, arrays)
         self.bytes_to_sites += parcel.size * len(online)
         seconds = self._job.round_seconds if task.seconds is None else task.seconds
         for site, outcome in self._sites.ask(online, parcel, seconds):
             self.bytes_from_sites += outcome.size if isinstance(outcome, Parcel) else 0
-            result = _admit(site, outcome, wants, into)
+            result = _admit(site, outcome, wants, into, held.get(site))
+            if self.strict and result in (Silence.LOST, Refusal.FAILED.cause):
+                raise DensaError(f"No {wants} from {site}: {result}.", "Mend that, and go on.")
             if isinstance(result, Reply):
                 replies[site] = result
             else:
@@ -97,8 +103,17 @@ class Exchange:
             self._note(f"Round {round_number}: {cause}")
         return dict(sorted(replies.items()))
 
+    def _held(self, task: Task) -> dict[str, str]:
+        """The state that each site's output must rest on."""
+        has_own = self._job.is_personal and task.wants not in (Output.HEAD, Output.RECEIPT)
+        if task.wants is not Output.WEIGHTS and not has_own:
+            return {}
+        return {self.holders[state]: state for state in task.states if state in self.holders}
 
-def _admit(site: str, outcome: Parcel | Silence, wants: Output, into: Aggregate) -> Reply | str:
+
+def _admit(
+    site: str, outcome: Parcel | Silence, wants: Output, into: Aggregate, state: str | None
+) -> Reply | str:
     if isinstance(outcome, Silence):
         return outcome.value
     try:
@@ -111,5 +126,7 @@ def _admit(site: str, outcome: Parcel | Silence, wants: Output, into: Aggregate)
         return f"it sent {reply.output} instead"
     if reply.patients == 0 and wants is not Output.RECEIPT:
         return "no patient is behind its reply"
+    if state and reply.previous != state:
+        return "it no longer holds its head or its methods' state for this job"
     fault = into.add(site, reply, arrays)
     return f"its reply was refused, since {fault}" if fault else reply

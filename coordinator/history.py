@@ -57,6 +57,10 @@ class History(Value):
     kept: Kept | None = None
 
     @property
+    def holders(self) -> dict[str, str]:
+        return {state: site for each in self.rounds for site, state in each.states.items()}
+
+    @property
     def best(self) -> Round:
         """The last, if the job says so, or if no site has validated any."""
         validated = [each for each in self.rounds if each.losses]

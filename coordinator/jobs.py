@@ -1,6 +1,8 @@
 """The queue of jobs, and what each has reported."""
 
+import json
 import secrets
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -25,7 +27,7 @@ class Progress:
 
 @dataclass(frozen=True)
 class Listed:
-    """One that ``tests`` another job trains nothing, but scores that one on the test patients."""
+    """One that ``tests`` another job trains nothing, but scores that one at ``test_sites``."""
 
     id: str
     job: Job
@@ -35,6 +37,7 @@ class Listed:
     challenge: str | None
     entrant: str | None
     tests: str | None
+    test_sites: list[str]
 
 
 class Jobs:
@@ -48,12 +51,15 @@ class Jobs:
         challenge: str | None = None,
         entrant: str | None = None,
         tests: str | None = None,
+        test_sites: Sequence[str] = (),
     ) -> str:
         job_id = secrets.token_hex(6)
         row = {"job": job.model_dump_json(), "state": "queued", "submitted_at": timestamp()}
         entry = {"challenge": challenge, "entrant": entrant, "tests": tests}
         with self._db.transaction():
-            self._db.insert("jobs", {"id": job_id, **row, **entry})
+            self._db.insert(
+                "jobs", {"id": job_id, **row, **entry, "test_sites": json.dumps(test_sites)}
+            )
             details = {key: value for key, value in entry.items() if value}
             self._audit.record("job_submitted", job=job_id, name=job.name, **details)
         return job_id
@@ -153,4 +159,5 @@ class Jobs:
 def _listed(row: Row) -> Listed:
     columns = {name: row[name] for name in Listed.__dataclass_fields__}
     columns["job"] = Job.model_validate_json(row["job"])
+    columns["test_sites"] = json.loads(row["test_sites"])
     return Listed(**columns)

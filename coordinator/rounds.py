@@ -32,7 +32,8 @@ _NO_TIME = "The job's working_seconds are used up."
 class Rounds:
     """``folder`` gets every round's weights and, as ``model``, the bundle.
 
-    A study is ``frugal``: it keeps only the rounds that it may need, and scores no validation.
+    A study is ``frugal``: it keeps only the rounds that it may need, scores no validation, and
+    fails where a site does.
     """
 
     def __init__(
@@ -50,6 +51,7 @@ class Rounds:
         self._history = self._folder.history() or History(job=job)
         self._began = time.monotonic()
         self.exchange.evaluators |= set(self._history.evaluators)
+        self.exchange.holders, self.exchange.strict = self._history.holders, frugal
         for latest in self._history.rounds[-1:]:
             note(f"Going on after round {latest.number}.")
             self._began -= latest.seconds
@@ -166,6 +168,7 @@ class Rounds:
         history, losses = self._history, Losses()
         states = history.rounds[-1].states if history.rounds else {}
         states = states | {site: reply.state for site, reply in replies.items() if reply.state}
+        self.exchange.holders |= {state: site for site, state in states.items()}
         found = ""
         if self._job.task == "supervised":
             self.exchange.gather(

@@ -88,7 +88,7 @@ class Runner:
         return True
 
     def _train(self, listed: Listed, sites: _Cancellable, note: Note) -> str | None:
-        require_sites(sites.enrolled(), listed.job.evaluators)
+        require_sites(sites.enrolled(), listed.job)
         folder = JobFolder(self._folder / listed.id)
         history = folder.history()
         start = self._pretrained.start(history.job if history else listed.job, note)
@@ -116,11 +116,13 @@ class Runner:
         if not folder.evaluation.exists():
             exchange = Exchange(entry.id, history.job, sites, note)
             exchange.evaluators |= set(history.evaluators)
+            exchange.holders = history.holders
             evaluation = evaluate(exchange, kept_model(trained, history), Split.TEST)
-            if not evaluation.scope.sites:
+            missing = {*listed.test_sites} & {*sites.enrolled()} - evaluation.scope.sites.keys()
+            if missing or not evaluation.scope.sites:
                 raise DensaError(
-                    "No site has scored its test patients.",
-                    "Each needs policy.evaluate_test. Then resume this job.",
+                    f"The test lacks {', '.join(sorted(missing)) or 'every site'}.",
+                    f"Mend that or revoke the site. Then `densa coordinator resume {listed.id}`.",
                 )
             folder.path.mkdir(parents=True, exist_ok=True)
             evaluation.save(folder.evaluation)

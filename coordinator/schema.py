@@ -44,6 +44,7 @@ def _challenges_inquiries(db: Database) -> None:
         ALTER TABLE jobs ADD COLUMN challenge TEXT REFERENCES challenges;
         ALTER TABLE jobs ADD COLUMN entrant TEXT COLLATE NOCASE;
         ALTER TABLE jobs ADD COLUMN tests TEXT REFERENCES jobs;
+        ALTER TABLE jobs ADD COLUMN test_sites TEXT NOT NULL DEFAULT '[]';
 
         CREATE TABLE inquiries (
             id INTEGER PRIMARY KEY AUTOINCREMENT,

@@ -5,6 +5,8 @@ from enum import StrEnum
 from typing import Protocol
 
 from birads.errors import DensaError
+from federation.job import Job
+from federation.methods import resolve
 from federation.protocol import Parcel
 
 
@@ -33,11 +35,18 @@ class WatchedSites(Sites, Protocol):
         """``watch`` is called while it waits, and can end that by raising."""
 
 
-def require_sites(enrolled: Sequence[str], evaluators: Sequence[str]) -> None:
+def require_sites(enrolled: Sequence[str], job: Job) -> None:
     if not enrolled:
         raise DensaError("No site has enrolled.", "Invite one: `densa coordinator invite SITE`.")
-    if unknown := sorted(set(evaluators) - set(enrolled)):
+    if unknown := sorted(set(job.evaluators) - set(enrolled)):
         raise DensaError(
             f"The evaluator {unknown[0]} is not an enrolled site.",
             f"Name some of: {', '.join(enrolled)}.",
         )
+    training = len(set(enrolled) - set(job.evaluators))
+    for name, method in resolve(job.methods, plugins=job.methods).items():
+        if training < method.least_sites:
+            raise DensaError(
+                f"The method {name} takes {method.least_sites} sites that train, not {training}.",
+                "Add sites, or leave the method out.",
+            )

@@ -129,5 +129,7 @@ class _Spilled:
                 self._file.readinto(row.data)
             combined[start : start + step] = self._combine(rows)
         self._file.close()
-        parts = zip(self._shapes.items(), np.split(combined, np.cumsum(sizes)[:-1]), strict=True)
+        parts = zip(
+            self._shapes.items(), np.split(combined, np.cumsum(sizes, dtype=int))[:-1], strict=True
+        )
         return {name: part.reshape(shape) for (name, shape), part in parts}

@@ -12,6 +12,7 @@ from federation.learner import Learner
 from federation.methods import resolve
 from federation.policy import Policy
 from federation.protocol import EVALUATIONS, PERSONAL, Output, Reply, Task
+from federation.refusals import DeclinedError, Refusal
 from federation.shelf import Shelf
 
 
@@ -23,25 +24,33 @@ def answer(
     learner: Learner, task: Task, arrays: Arrays, policy: Policy, shelf: Shelf, began: float
 ) -> tuple[Reply, Arrays]:
     """``began`` is when the task came, on the monotonic clock."""
-    split, cohort = task.splits[-1], cohort_of(learner, task)
-    state = shelf.state(task.job_id, task.states)
+    previous, state = shelf.state(task.job_id, task.states, whole=task.wants is Output.WEIGHTS)
     learner.load(arrays, under(PERSONAL, state), task.round)
-    if task.wants in EVALUATIONS:
-        probabilities = np.concatenate([learner.probabilities(task, each) for each in task.splits])
-        return evaluate(task, cohort, probabilities, policy.min_cell, shelf)
+    cohort = cohort_of(learner, task)
     reply = Reply(
         output=task.wants,
         patients=count_patients(cohort),
         phantoms=any(example.phantom for example in cohort),
+        previous=previous,
     )
+    if task.wants in EVALUATIONS:
+        probabilities = np.concatenate([learner.probabilities(task, each) for each in task.splits])
+        return evaluate(task, reply, cohort, probabilities, policy.min_cell, shelf)
     if task.wants is Output.WEIGHTS:
         methods = resolve(task.job.methods, policy.plugins)
         trained = learner.train(task, arrays, state, methods, began)
+        if trained.patients < policy.min_cohort:
+            raise DeclinedError(
+                Refusal.TOO_FEW_PATIENTS,
+                f"The round's steps met {trained.patients} patients, fewer than policy.min_cohort.",
+                "The job needs more steps.",
+            )
         facts: dict[str, object] = {"images": trained.images, "seconds": round(trained.seconds, 3)}
         if trained.state:
             spared = (*task.states, *task.spared)
             facts["state"] = shelf.save_state(task.job_id, trained.state, spared)
         return reply.model_copy(update=facts), trained.update
+    split = task.splits[-1]
     if task.wants is Output.FEATURE_SUMS:
         sums = learner.sums(split)
         if split is Split.TRAIN and task.round == 0 and task.job.is_density:

@@ -27,6 +27,9 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+# A job that is resumed after this long selects its images anew, since some may have been withdrawn.
+_STALE_SECONDS = 3600
+
 
 class Client:
     """Every answer comes from the gate.
@@ -48,6 +51,7 @@ class Client:
         self._cache = cache
         self._shelf = Shelf(kept or scratch / "jobs")
         self._learner: Learner | None = None
+        self._answered = 0.0
 
     def app(self) -> ClientApp:
         return client_app(lambda _: self)
@@ -65,6 +69,8 @@ class Client:
         except Exception:
             log.exception("A task failed.")
             refusal = Refusal.FAILED
+        finally:
+            self._answered = time.monotonic()
         return self._gate.refuse(task, refusal)
 
     def refuse_unreadable(self) -> Parcel:
@@ -88,7 +94,10 @@ class Client:
         if task.split is Split.TRAIN:
             resolve(task.job.methods, policy.plugins)
         if task.wants is Output.READY:
-            patients = self._site.count_patients(task.job, task.split)
+            patients, plan = self._site.count_patients(task.job, task.split), task.job.fine_tuning
+            by_steps = task.split is Split.TRAIN and task.job.rounds and plan.steps
+            if by_steps and not self._gate.admits(by_steps * plan.batch_size):
+                return self._gate.refuse(task, Refusal.TOO_FEW_PATIENTS)
             return self._gate.release(task, Reply(output=task.wants, patients=patients), {})
         from federation import answers  # torch stays unloaded until the first job
 
@@ -126,13 +135,14 @@ class Client:
             self._site.keep_own_bundle(task.job_id, own_bundle(task, files, personal))
 
     def _personal(self, task: Task) -> Arrays:
-        return under(PERSONAL, self._shelf.state(task.job_id, task.states))
+        return under(PERSONAL, self._shelf.state(task.job_id, task.states)[1])
 
     def _learner_for(self, task: Task) -> "Learner":
         from federation.learner import Learner
 
         current = self._learner
-        if current is None or (current.job_id, current.job) != (task.job_id, task.job):
+        is_fresh = time.monotonic() - self._answered < _STALE_SECONDS
+        if not (current and is_fresh and (current.job_id, current.job) == (task.job_id, task.job)):
             self.close()
             current = Learner(task.job_id, task.job, self._site, self._scratch, self._cache)
             self._learner = current

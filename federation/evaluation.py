@@ -4,7 +4,7 @@ import numpy as np
 
 from birads import tally
 from birads.calibration import Floats
-from birads.cohort import Cohort, count_patients
+from birads.cohort import Cohort
 from birads.density import GRADES
 from birads.subgroups import subgroups
 from federation.arrays import Arrays
@@ -16,7 +16,7 @@ DIFFERENCES = 2 * GRADES - 1
 
 
 def evaluate(
-    task: Task, cohort: Cohort, probabilities: Floats, min_cell: int, shelf: Shelf
+    task: Task, reply: Reply, cohort: Cohort, probabilities: Floats, min_cell: int, shelf: Shelf
 ) -> tuple[Reply, Arrays]:
     keys, groups = tally.image_keys(cohort), {}
     if task.wants is Output.METRICS:
@@ -25,7 +25,7 @@ def evaluate(
             "images": keys,
             "grades": np.array([example.grade for example in cohort]),
             "probabilities": probabilities,
-            "patients": np.array([count_patients(cohort)]),
+            "patients": np.array([reply.patients]),
         }
         is_local = task.calibration is None and task.job.classes is None
         shelf.save_predictions(task.job_id, f"{task.split}{'-local' * is_local}", kept)
@@ -35,14 +35,8 @@ def evaluate(
     else:
         groups = subgroups(cohort, probabilities, min_cell)
         arrays = {"confusion": np.array(list(groups.values())).reshape(-1, GRADES, GRADES)}
-    reply = Reply(
-        output=task.wants,
-        patients=count_patients(cohort),
-        phantoms=any(example.phantom for example in cohort),
-        cohort=tally.fingerprint(keys),
-        groups=tuple(groups),
-    )
-    return reply, arrays
+    facts = {"cohort": tally.fingerprint(keys), "groups": tuple(groups)}
+    return reply.model_copy(update=facts), arrays
 
 
 def compare(task: Task, shelf: Shelf) -> tuple[Reply, Arrays] | None:

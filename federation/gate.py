@@ -53,6 +53,7 @@ class Gate:
             bytes=parcel.size,
             job=task and task.job_id,
             round=task and task.round,
+            asked=task and task.wants,
             split=task and task.split,
             header=reply.model_dump(mode="json"),
             arrays_sha256=hashlib.sha256(parcel.arrays).hexdigest(),

@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from birads.errors import InputError, LimitError, NotFoundError, explain
+from federation.hints import nearest_key, unknown_keys
 from federation.job_keys import FineTuning as FineTuning
 from federation.job_keys import Job as Job
 from federation.methods import resolve
@@ -65,9 +66,9 @@ def make_job(keys: Keys) -> Job:
     try:
         job = Job.model_validate(keys)
     except ValidationError as error:
-        raise InputError(
-            f"The job is invalid ({explain(error)}).", "See the job keys in docs/federation.md."
-        ) from None
+        meant = next(filter(None, (nearest_key(key, Job) for key in unknown_keys(error))), None)
+        remedy = f"Did you mean {meant}? " * bool(meant) + "See the job keys in docs/federation.md."
+        raise InputError(f"The job is invalid ({explain(error)}).", remedy) from None
     resolve(job.methods, plugins=job.methods)
     return job
 
@@ -95,7 +96,8 @@ def read_toml(data: bytes, kind: str) -> Keys:
         return tomllib.loads(data.decode("utf-8-sig"))
     except (ValueError, RecursionError) as error:
         raise InputError(
-            f"The {kind} file is not TOML ({error}).", "Correct it, and save it as UTF-8."
+            f"The {kind} file is not TOML ({error}).",
+            "Put text in quotation marks, and save it as UTF-8.",
         ) from None
 
 

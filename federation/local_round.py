@@ -23,10 +23,13 @@ _RESIDUAL = "residual."
 
 @dataclass(frozen=True)
 class Trained:
+    """``patients`` are those whom the round has met, which by steps can be few."""
+
     update: Arrays
     state: Arrays
     loss: float
     images: int
+    patients: int
     seconds: float
 
 
@@ -73,7 +76,8 @@ def train_round(
         update, residuals = transfer.compress(changes, under(_RESIDUAL, state), job.transfer)
         kept |= prefixed(_RESIDUAL, residuals)
     update |= {name: trained[name] for name in statistics}
-    return Trained(update, kept, loss, visit.images, seconds)
+    patients = len({prepared.cohort[at].patient for at in visit.seen})
+    return Trained(update, kept, loss, visit.images, patients, seconds)
 
 
 def patient_shares(cohort: Cohort) -> list[float]:

@@ -108,7 +108,7 @@ class DensityNetwork(nn.Module):
         own = self.weights()
         head = [name for name in own if name.startswith(("head.", "feature_"))]
         if all(name in checkpoint and checkpoint[name].shape == own[name].shape for name in head):
-            own |= {name: checkpoint[name] for name in head}
+            own |= {name: checkpoint[name] + checkpoint.get(f"site_{name}", 0) for name in head}
         self._replace("backbone.", for_backbone(self.trunk, checkpoint), own)
 
     def load_companion(self, checkpoint: Mapping[str, Any]) -> None:

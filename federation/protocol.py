@@ -107,6 +107,7 @@ class Task(Value):
 class Reply(Value):
     """``patients`` counts those behind the output, and is its weight in the aggregate.
 
+    The site went on from the state ``previous``, and now holds ``state``.
     ``images`` were trained on in ``seconds``. Two evaluations with one ``cohort`` are of the same
     images and labels, and resampled alike. ``groups`` names the rows of the subgroups' array.
     """
@@ -117,6 +118,7 @@ class Reply(Value):
     phantoms: bool = False
     loss: float | None = Field(None, ge=0, le=1e12)
     refusal: Refusal | None = None
+    previous: Id | None = None
     state: Id | None = None
     images: int = Field(0, ge=0, le=10**12)
     seconds: float = Field(0, ge=0, le=1e9)

@@ -33,7 +33,8 @@ class DeclinedError(DensaError):
 
 
 _CAUSES = {
-    Refusal.TOO_FEW_PATIENTS: "it has fewer patients in that split than its policy.min_cohort",
+    Refusal.TOO_FEW_PATIENTS: "fewer patients than its policy.min_cohort are in that split, or in "
+    "a round's steps",
     Refusal.INVALID_TASK: "it found the task invalid, as an older release may; its log says why",
     Refusal.BUNDLE_REFUSED: "it refused the bundle; its log says why",
     Refusal.FAILED: "the task failed there; its log says why",

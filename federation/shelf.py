@@ -11,7 +11,7 @@ from federation.arrays import Arrays, prefixed, to_file, under
 from federation.protocol import PERSONAL
 from store import files
 
-_JOBS = 200
+_JOBS = 1000
 _RESUMABLE_JOBS = 5
 
 
@@ -21,10 +21,14 @@ class Shelf:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
-    def state(self, job_id: str, candidates: Collection[str]) -> Arrays:
-        """The one among the candidates that was saved here, or none."""
-        held = (path for path in self._states(job_id) if path.stem in candidates)
-        return next(map(safetensors.numpy.load_file, held), {})
+    def state(
+        self, job_id: str, candidates: Collection[str], whole: bool = False
+    ) -> tuple[str | None, Arrays]:
+        """The candidate that was saved here, if any. Training needs it ``whole``."""
+        for path in self._states(job_id) + ([] if whole else self._states(job_id, "own")):
+            if path.stem in candidates:
+                return path.stem, safetensors.numpy.load_file(path)
+        return None, {}
 
     def save_state(self, job_id: str, state: Arrays, spared: Collection[str]) -> str:
         """Return the new state's id. Those that are not spared can no longer be asked for."""
@@ -38,12 +42,10 @@ class Shelf:
     def end(self, job_id: str, spared: Collection[str] | None = None) -> None:
         """Training is over: drop all but the site's own layers."""
         for path in self._states(job_id):
-            state = safetensors.numpy.load_file(path)
-            own = prefixed(PERSONAL, under(PERSONAL, state))
-            if not own or (spared is not None and path.stem not in spared):
-                path.unlink()
-            elif len(own) < len(state):
-                files.write(path, to_file(own))
+            is_wanted = spared is None or path.stem in spared
+            if is_wanted and (own := under(PERSONAL, safetensors.numpy.load_file(path))):
+                files.write(path.with_suffix(".own"), to_file(prefixed(PERSONAL, own)))
+            path.unlink()
 
     def predictions(self, job_id: str, name: str) -> Arrays | None:
         path = self._folder / job_id / f"{name}.predictions"
@@ -52,8 +54,8 @@ class Shelf:
     def save_predictions(self, job_id: str, name: str, predictions: Arrays) -> None:
         self._write(job_id, f"{name}.predictions", predictions)
 
-    def _states(self, job_id: str) -> list[Path]:
-        return list((self._folder / job_id).glob("*.state"))
+    def _states(self, job_id: str, kind: str = "state") -> list[Path]:
+        return list((self._folder / job_id).glob(f"*.{kind}"))
 
     def _write(self, job_id: str, name: str, arrays: Arrays) -> None:
         folder = self._folder / job_id
@@ -66,11 +68,6 @@ class Shelf:
         jobs = sorted(self._folder.glob("*/"), key=lambda job: -job.stat().st_mtime)
         for job in jobs[_JOBS - 1 :]:
             rmtree(job)
-        large = [job for job in jobs if any(map(_holds_more, self._states(job.name)))]
+        large = [job for job in jobs if self._states(job.name)]
         for job in large[_RESUMABLE_JOBS - 1 :]:
             self.end(job.name)
-
-
-def _holds_more(state: Path) -> bool:
-    with safetensors.safe_open(state, "numpy") as opened:
-        return any(not name.startswith(PERSONAL) for name in opened.keys())  # noqa: SIM118

@@ -33,13 +33,15 @@ class Inputs(Protocol):
 @dataclass
 class Visit:
     """One round's place in its job. ``shares`` weigh the images, and ``span`` is the part of the
-    schedule that the round covers. The loop counts the ``images`` that it has trained on."""
+    schedule that the round covers. The loop counts the ``images`` that it has trained on, and
+    notes their positions as ``seen``."""
 
     shares: Sequence[float] | None = None
     span: tuple[float, float] = (0, 1)
     deadline: float = inf
     methods: list[tuple[Method, SiteRound]] = field(default_factory=list)
     images: int = 0
+    seen: set[int] = field(default_factory=set)
 
 
 def fine_tune(
@@ -90,6 +92,7 @@ def fine_tune(
             network.after_step()
             total += loss.detach()
             visit.images += len(positions)
+            visit.seen.update(positions.tolist())
     finally:
         network.eval().zero_grad()
         for method, site in visit.methods:

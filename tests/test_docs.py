@@ -70,7 +70,9 @@ def test_every_preset_architecture_and_method_is_documented():
     page = _page("methods.md")
     options = [
         key
-        for each in resolve({name: {} for name in built_in() if name != "median"}, ()).values()
+        for each in resolve(
+            {name: {} for name in built_in() if name not in ("median", "scaffold")}, ()
+        ).values()
         for key in type(each).model_fields
     ]
     assert [

@@ -3,6 +3,7 @@ import pytest
 import safetensors.numpy
 import torch
 
+from birads.preprocess import as_batch, preprocess
 from birads.split import Split
 from coordinator import closed_form
 from coordinator.evaluation import Evaluation
@@ -62,6 +63,10 @@ def test_a_site_serves_its_own_head_and_one_that_did_not_train_the_ensemble(tmp_
     assert sites["north"].own_bundle.manifest.parent == bundle.manifest.id
     assert (sites["outside"].own_bundle, sites["outside"].bundle) == (None, bundle)
     assert set(_sent(sites["outside"])) == {"refusal", "metrics", "confusion", "receipt"}
+
+    later, images = build_network(tiny()), as_batch(preprocess(picture, job.recipe)[None])
+    later.load_backbone(safetensors.numpy.load(bundle.files["weights.safetensors"]))
+    assert later(torch.tensor(images))[0].item() == pytest.approx(np.mean(own), abs=1e-4)
 
     evaluation = Evaluation.load(JobFolder(tmp_path).evaluation)
     outside = evaluation.scope.sites["outside"]

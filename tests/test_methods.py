@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 
+from birads.errors import DensaError
 from birads.preprocess import preprocess
 from birads.split import Split
 from coordinator.exchange import NoQuorumError
@@ -19,8 +20,9 @@ from federation.methods.base import Batch, SiteRound
 from federation.methods.fedalign import _lipschitz
 from federation.network import build_network
 from federation.protocol import Output, Parcel, Reply
+from federation.shelf import Shelf
 from federation.training import Visit, fine_tune
-from tests.support.local import LocalSite, hospitals, tiny, train
+from tests.support.local import JOB_ID, LocalSite, hospitals, tiny, train
 
 CPU = Hardware(torch.device("cpu"), torch.float32)
 PLAIN_SGD = {"optimiser": "sgd", "momentum": 0, "weight_decay": 0, "augmentation": 0}
@@ -211,7 +213,7 @@ def test_power_iteration_finds_the_largest_singular_value():
 def test_all_methods_combine_and_a_restart_of_everything_changes_nothing(tmp_path):
     job = tiny(
         rounds=3,
-        methods={name: {} for name in built_in() if name != "median"},
+        methods={name: {} for name in built_in() if name not in ("median", "trimmed_mean")},
         head={"loss": "coral", "placement": "both"},
         fine_tuning={"batch_norm": "local"},
         transfer={"top_k": 0.2, "half": True},
@@ -283,6 +285,25 @@ def test_a_plugin_runs_only_where_it_is_installed_and_allowed(tmp_path, monkeypa
     start = JobFolder(tmp_path / "job").load("round-000")
     assert model.round == 1
     assert all((model.weights[name] == each).all() for name, each in start.items())
+
+
+def test_a_site_that_has_lost_its_control_variate_is_left_out(tmp_path):
+    sites, job = hospitals(tmp_path, "north"), tiny(methods={"scaffold": {}})
+
+    def forgetful(parcel):
+        Shelf(tmp_path / "north/jobs").end(JOB_ID)
+        return sites["north"].client.answer(parcel)
+
+    sites["north"].answer = forgetful
+    assert train(job, sites, tmp_path).round == 1
+    assert "no longer holds" in JobFolder(tmp_path).history().ended
+
+
+def test_a_round_by_steps_must_meet_the_minimum_cohort(tmp_path):
+    sites = {"north": LocalSite(tmp_path / "north", (12, 0, 0), min_cohort=10)}
+    with pytest.raises(DensaError, match="a round's steps"):
+        train(tiny(closed_form=False, fine_tuning={"steps": 1}), sites, tmp_path)
+    assert [each["details"]["kind"] for each in sites["north"].audit.entries()] == ["refusal"]
 
 
 def test_a_round_by_steps_trains_on_that_many_batches(tmp_path):

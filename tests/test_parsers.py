@@ -59,6 +59,7 @@ def test_any_value_in_a_job(key, value, has_base):
         (b"base = 'best'", "not a preset"),
         (b"[methods.fedprox]\nmuu = 1", "fedprox has an invalid option .muu"),
         (b"[methods.median]\n[methods.trimmed_mean]", "each combine"),
+        (b"[methods.median]\n[methods.scaffold]", "needs the mean"),
         (b"architecture = 'resnet56'", "none are published"),
         (b"architecture = 'vit_base'\n[recipe]\nwidth = 154", "multiple of 16"),
         (b"base = 'dino'\nkeep = 'best'", "no validation"),

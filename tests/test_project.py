@@ -44,6 +44,15 @@ def test_telemetry_is_off_before_a_library_loads(module):
     assert subprocess.check_output([sys.executable, "-c", code], env={}, text=True) == "0\n"
 
 
+def test_checking_a_job_with_any_method_loads_no_torch():
+    code = (
+        "import sys; from federation.methods import built_in, resolve\n"
+        "for name in built_in(): resolve({name: {}}, ())\n"
+        "print('torch' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
 def test_an_unexpected_error_is_logged_without_its_text():
     name = "Jane Doe"
     with pytest.raises(ValueError, match=name) as caught:

@@ -73,7 +73,7 @@ def index(tmp_path):
 def test_an_index_reads_alike_however_it_was_typed(index):
     clean = index("file,label,site,split\nx.png,a,north,train\ny.png,c,north,test\n")
     typed = index(
-        "My pictures\n\nSplit;Path;Class;Centre\nTEST;y.png; C;North\n;;;\nTraining;x.png;A;north \n"
+        "Mine\n\nSplit;Path;Class;Centre\nTEST;y.png; C;North\n;;;\nTraining;x.png;A;north \n"
     )
     assert typed == clean
     assert (clean.classes, [each.density for each in clean.sites["north"]]) == (None, ["a", "c"])
@@ -88,6 +88,7 @@ def test_an_index_reads_alike_however_it_was_typed(index):
         ("file,label\nx.png,a\nx.png,b\n", "same picture"),
         ("file,label\nx.png,a\ny.png,\n", "label is empty"),
         ("file,label\nx.png,a\ny.png,a\n", "1 different labels"),
+        ("file,label\nx.png,a\ny.png,b\nz.png,NA\n", "row 4 is no class"),
         ("file,label,split\nx.png,a,dev\n", "split is unknown"),
         ("file,label,split,patient\nx.png,1,train,p\ny.png,2,test,P\n", "two splits"),
         ("file,label,patient\nx.png,a,p\ny.png,b,p\n", "two densities"),
@@ -105,6 +106,27 @@ def test_any_rows_in_an_index_or_a_table_of_scores(index, tmp_path, rows):
     (tmp_path / "scores.csv").write_text(f"entry,auc\nw,1\n{rows}")
     with suppress(DensaError):
         assert "w" in rank_table(tmp_path / "scores.csv")
+
+
+@pytest.mark.parametrize(
+    ("text", "remedy"),
+    [
+        ("grid = {seed = [1, 2]}", "List the study's `seeds`"),
+        ("rounds = 3", "belongs under .set"),
+        ("fold = 3", "Did you mean folds"),
+        ("[set]\nseeds = [1]", "Move it above"),
+        ("[set]\nlearning_rate = 0.1", "Did you mean fine_tuning.learning_rate"),
+        ("[grid]\nfine_tuning.optimizer = ['sgd']", "Did you mean fine_tuning.optimiser"),
+    ],
+)
+def test_a_misplaced_key_gets_its_remedy(tmp_path, text, remedy):
+    with pytest.raises(InputError, match=remedy):
+        cells_of(parse_study(text.encode()), tmp_path, None)
+
+
+def test_a_column_of_ranks_is_no_score(tmp_path):
+    (tmp_path / "scores.csv").write_text("Rank,entry,auc\n1,x,0.9\n2,y,0.8\n")
+    assert rank_table(tmp_path / "scores.csv") == {"x": 1, "y": 2}
 
 
 def test_grey_of_8_and_16_bits_and_colour_have_one_scale(tmp_path):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from birads.errors import InputError
+from birads.errors import DensaError, InputError
 from birads.split import Split
 from coordinator.report.study import StudyTables
 from coordinator.study.conduct import Conduct
@@ -112,6 +112,12 @@ def test_a_study_pretrains_by_dino_once_for_all_seeds(index, tmp_path):
     findings = _conduct(text + SMALL.format(recipe="colour"), tmp_path, notes := []).run(LocalSites)
     assert (findings.failures, len(findings.rows)) == ([], 1)
     assert sum("Pretraining" in note for note in notes) == 1
+
+
+def test_a_median_of_two_sites_is_refused(index, tmp_path):
+    text = f'data = "{index}"\ndirichlet = {{sites = 2}}\nset = {{methods = {{median = {{}}}}}}'
+    with pytest.raises(DensaError, match="takes 3 sites"):
+        _conduct(text, tmp_path)
 
 
 def test_arias_grid_has_81_valid_jobs(tmp_path):

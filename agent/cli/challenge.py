@@ -89,7 +89,7 @@ def close(
             f"The challenge stays open, since not every site would score the test. {causes}",
             "A site needs policy.evaluate_test. To close with those that would, use --force.",
         )
-    for job_id in centre.challenges.close(name):
+    for job_id in centre.challenges.close(name, list(answer.patients)):
         try:
             wait_for(centre, job_id, as_json)
         except DensaError as error:

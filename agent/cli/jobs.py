@@ -68,7 +68,8 @@ def jobs(home: Home, as_json: Json = False) -> None:
         print_json(rows)
     else:
         header = ("Job", "Name", "State", "Round", "Submitted", "Model", "Challenge", "Entrant")
-        print_table(header, (list(row.values()) for row in rows))
+        shown = (row | {"submitted_at": str(row["submitted_at"])[:16]} for row in rows)
+        print_table(header, (list(row.values()) for row in shown))
 
 
 @app.command()

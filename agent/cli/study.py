@@ -1,5 +1,7 @@
 """Compare methods on simulated sites."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import StrEnum
 from importlib.util import find_spec
 from pathlib import Path
@@ -50,9 +52,10 @@ def run(
     if data:
         study = study.model_copy(update={"data": str(data.absolute())})
     out = _folder(out or file.with_name(f"{file.stem}-results"))
-    with lock.exclusive(out / "study.lock", "--out"):
+    with lock.exclusive(out / "study.lock", "--out"), _resumable():
         conduct = Conduct(study, file.parent, out, warn)
-        warn(conduct.summary())
+        for line in conduct.summary():
+            warn(line)
         if dry_run:
             names = [cell.name for cell in conduct.cells]
             return print_json(names) if as_json else print_table((), ([name] for name in names))
@@ -66,7 +69,7 @@ def run(
             findings = simulate(conduct.run, study.ray)
         tables = StudyTables(findings.rows, conduct.data.classes)
         if findings.rows:
-            report = as_html(f"Densa study {file.stem}", list(tables.report(findings.failures)))
+            report = as_html(f"Densa study: {file.name}", list(tables.report(findings.failures)))
             files.write(out / "report.html", report)
             files.write(out / "results.json", to_json(tables.as_json(), indent=1))
     if as_json:
@@ -97,7 +100,7 @@ def rank(
     """Print each entry's mean rank over a table's columns. Higher scores are better."""
     from coordinator.study.score_table import rank_table
 
-    ranks = rank_table(file)
+    ranks = rank_table(file, warn)
     if as_json:
         print_json(ranks)
     else:
@@ -116,8 +119,17 @@ def pretrain(
     from store import lock
 
     wanted, out = load_job(job), _folder(out)
-    with lock.exclusive(out / "study.lock", "--out"):
+    with lock.exclusive(out / "study.lock", "--out"), _resumable():
         say(f"The backbone is in {pretrain_on(folder, wanted, out, warn)}")
+
+
+@contextmanager
+def _resumable() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        warn("Interrupted. The same command goes on from the last completed round.")
+        raise
 
 
 def _folder(path: Path) -> Path:

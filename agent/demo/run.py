@@ -79,10 +79,11 @@ class _Demo:
         self._step("2/6 Sending the images by DICOM C-STORE, and importing the labels")
         for hospital in self._hospitals:
             hospital.send(hospital.source.files)
-            imported = hospital.densa("labels", "import", hospital.source.labels).splitlines()[-1]
-            say(f"  {hospital.name}: Sent {len(hospital.source.files)} images. {imported}")
+            hospital.densa("labels", "import", hospital.source.labels)
         for hospital in self._hospitals:
             hospital.wait_until_ready()
+            sent, labelled = len(hospital.source.files), hospital.status().studies.labelled
+            say(f"  {hospital.name}: Sent {sent} images. {labelled} studies have a label.")
             for reason, count in hospital.status().images.set_aside.items():
                 say(f"  {hospital.name} set {count} images aside: {reason}.")
             hospital.lower_floors()
@@ -112,6 +113,8 @@ class _Demo:
         say(f"The model is in {self._out / 'model'}")
 
     def stay(self) -> None:
+        say("")
+        say(f"The coordinator: --home {self._centre}")
         for hospital in self._hospitals:
             status, token = hospital.status(), hospital.densa("token", "create", "visitor")
             say("")

@@ -29,7 +29,7 @@ class Check:
 
 def check_job(centre: Centre, job: Job) -> Check:
     enrolled = [site.name for site in centre.sites.active()]
-    require_sites(enrolled, job.evaluators)
+    require_sites(enrolled, job)
     training, validation = (
         centre.inquiries.ask(Question(job=job, split=split))
         for split in (Split.TRAIN, Split.VALIDATION)
@@ -39,7 +39,9 @@ def check_job(centre: Centre, job: Job) -> Check:
         patients, cause = training.patients.get(site), training.faults.get(site)
         role: Literal["train", "evaluate", "decline"] = "decline" if cause else "train"
         if site in job.evaluators:
-            role, patients, cause = "evaluate", None, "the job names it as an evaluator"
+            # It scores both splits together, so one that is large enough will do.
+            fault = None if patients else validation.faults.get(site)
+            role, cause = ("decline", fault) if fault else ("evaluate", "the job says so")
         if cause == Refusal.EVALUATES_ONLY.cause:
             role = "evaluate"
         if role == "train" and site in validation.faults and job.task == "supervised":

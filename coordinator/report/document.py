@@ -14,6 +14,10 @@ METRIC_NAMES = {
     "distance": "Distance",
     "squared_distance": "Squared distance",
 }
+FEW = 30
+TOO_FEW = (
+    f"An interval from fewer than {FEW} patients is often too narrow, and can even have no width."
+)
 INTERVALS = "Intervals are 95%, from 1,000 samples in which each site resamples its patients."
 
 

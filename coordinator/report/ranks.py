@@ -24,7 +24,8 @@ def standings_table(comparison: Comparison, metrics: tuple[str, ...]) -> Table:
 
 def explanation(comparison: Comparison) -> Iterator[str]:
     split = comparison.evaluations[comparison.names[0]].scope.split
-    yield f"On {split} patients. Scores: {scope_name(comparison.headline)}, by patient."
+    yield f"On {split} patients. The scores shown: {scope_name(comparison.headline)}, by patient."
+    yield "The mean rank is over five metrics, by patient and by image, at each site and pooled."
     if comparison.left_out:
         yield f"Left out, since the patients differ between jobs: {', '.join(comparison.left_out)}."
 
@@ -34,9 +35,15 @@ def blocks(comparison: Comparison) -> Iterator[Block]:
 
     names, shares = comparison.names, comparison.stability
     yield Heading("Ranking")
-    yield "The mean rank is over five metrics, by patient and by image, at each site and pooled."
     yield from (*explanation(comparison), INTERVALS)
     yield standings_table(comparison, tuple(METRIC_NAMES))
+    for scope in comparison.scopes:
+        rows = [
+            [name, f"by {view}", *(each.estimate(scope, f"{view}/{m}") for m in METRIC_NAMES)]
+            for view in ("patient", "image")
+            for name, each in comparison.evaluations.items()
+        ]
+        yield Table([scope_name(scope), "View", *METRIC_NAMES.values()], rows)
     places = [str(place + 1) for place in range(len(names))]
     yield plots.grid(shares, shares, "{:.0%}".format, names, places, "Place in 1,000 samples")
     yield Heading("Significance")

@@ -9,6 +9,7 @@ from coordinator.evaluation import Evaluation
 from coordinator.history import History, JobFolder
 from coordinator.report import plots, scores
 from coordinator.report.document import Block, Heading, Table, as_html, as_markdown
+from federation.job import Job
 from store import files
 
 _USE = (
@@ -16,6 +17,10 @@ _USE = (
     "labels are the reading radiologists', who often disagree with each other. A site should "
     "validate it on its own test patients before it serves: agreement is usually lower on a device "
     "or in a population that it has not seen."
+)
+_OWN = (
+    "Each site that trained has a model with its own layers, and its scores here are of that. The "
+    "bundle is for other sites: the ensemble of the layers that sites share, where any does."
 )
 _CHOSEN = (
     "Validation patients also choose the round and fit the calibration, so scores on them are "
@@ -34,7 +39,7 @@ def write_report(job_id: str, model_id: str | None, trained: JobFolder, into: Jo
         headline.append(_CHOSEN)
     keys: list[Block] = [
         Heading("The job"),
-        Table(["Key", "Value"], list(_flat(history.job.model_dump()))),
+        Table(["Key", "Value"], list(_flat(history.job.model_dump(exclude=_unused(history.job))))),
     ]
     details = list(scores.details(evaluation)) if evaluation else []
     report = [*summary, *headline, *details, *_rounds(history), *keys]
@@ -49,7 +54,7 @@ def _summary(job_id: str, model_id: str | None, history: History) -> Iterator[Bl
     job, last, kept = history.job, history.rounds[-1], history.kept
     assert kept is not None
     yield notice(history.phantoms)
-    yield from filter(None, [job.description, history.ended])
+    yield from filter(None, [job.description, history.ended, _OWN * job.is_personal])
     yield Table(
         ["Fact", "Value"],
         [
@@ -90,6 +95,10 @@ def _rounds(history: History) -> Iterator[Block]:
     yield Table(["Round", "Method", "Validation loss", "Seconds so far", "Images/s"], rows)
 
 
+def _unused(job: Job) -> set[str]:
+    return {"format", "description", "head" if job.task == "dino" else "dino"}
+
+
 def _counts(patients: Mapping[str, int]) -> str | None:
     return ", ".join(f"{site} {count}" for site, count in sorted(patients.items())) or None
 
@@ -98,5 +107,5 @@ def _flat(keys: Mapping[str, Any], prefix: str = "") -> Iterator[list[str]]:
     for key, value in keys.items():
         if isinstance(value, dict) and value:
             yield from _flat(value, f"{prefix}{key}.")
-        elif value is not None and key != "description":
+        elif value is not None:
             yield [prefix + key, value if isinstance(value, str) else json.dumps(value)]

@@ -11,7 +11,16 @@ from birads.scoring import Estimate
 from birads.tally import SAMPLES, View
 from coordinator.evaluation import ENSEMBLE, Evaluation
 from coordinator.report import plots
-from coordinator.report.document import INTERVALS, METRIC_NAMES, Block, Heading, Table, scope_name
+from coordinator.report.document import (
+    FEW,
+    INTERVALS,
+    METRIC_NAMES,
+    TOO_FEW,
+    Block,
+    Heading,
+    Table,
+    scope_name,
+)
 from federation.arrays import under
 
 _VIEWS: dict[View, str] = {
@@ -44,6 +53,8 @@ def headline(evaluation: Evaluation) -> Iterator[Block]:
         f"{INTERVALS} A distance is minus the mean error in categories, so higher is better in "
         "every column. An external site did not train, and is not part of all sites."
     )
+    if any(each.patients < FEW for each in evaluation.scope.sites.values()):
+        yield TOO_FEW
     yield from (_VIEWS["study"], metric_table(evaluation, "study"))
 
 

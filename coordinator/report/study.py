@@ -11,7 +11,7 @@ from birads.manifest import notice
 from coordinator.comparison import Comparison
 from coordinator.evaluation import POOLED
 from coordinator.report import ranks
-from coordinator.report.document import INTERVALS, Block, Heading, Table
+from coordinator.report.document import FEW, INTERVALS, TOO_FEW, Block, Heading, Table
 from coordinator.study.table import Row
 from federation.evaluation import count_differences
 from federation.protocol import MAX_COMPARED
@@ -32,6 +32,8 @@ class StudyTables:
         yield Heading(f"Test patients, by {self._view}")
         yield self._overview()
         yield f"{INTERVALS} Gaps are paired, and in {self._label.lower()}."
+        if any(each.patients < FEW for row in self._rows for each in _sites(row).values()):
+            yield TOO_FEW
         if len(sites := sorted({site for row in self._rows for site in _sites(row)})) > 1:
             yield Heading(f"{self._label} at each site")
             rows = [
@@ -43,6 +45,12 @@ class StudyTables:
             yield Table(["Site", "Job", "Patients", self._label, "Gap to the first"], rows)
         yield Heading("Effort of one run")
         yield self._effort()
+        for row in self._rows:
+            yield from (
+                f"In a run of {_name(row)}: {each}"
+                for each in row.remarks
+                if row.variant == "federated"
+            )
 
     def report(self, failures: Sequence[str]) -> Iterator[Block]:
         from coordinator.report import plots
@@ -73,6 +81,8 @@ class StudyTables:
             {
                 "job": row.job,
                 "variant": row.variant,
+                "runs": row.runs,
+                "remarks": row.remarks,
                 **self._scope_json(row, POOLED),
                 **asdict(row.effort),
                 "sites": {

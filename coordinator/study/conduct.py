@@ -1,14 +1,17 @@
 """A study from its file to its rows."""
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from birads.cohort import Cohort, count_patients
+from birads.density import Density
 from birads.errors import DensaError, InputError, NotFoundError
 from birads.split import Split
 from coordinator.history import JobFolder
 from coordinator.pretrained import Pretrained
+from coordinator.sites import require_sites
 from coordinator.study import dicom_data
 from coordinator.study.dataset import Dataset, pictures_in
 from coordinator.study.index import read_index
@@ -44,19 +47,21 @@ class Conduct:
         self._unlabelled: Cohort = []
         self.cells = cells_of(study, folder, len(self.data.classes or ()) or None)
         for cell in self.cells:
-            if unknown := set(cell.job.evaluators) - self.data.sites.keys():
-                raise InputError(f"There is no site {min(unknown)}.", "Correct the evaluators.")
+            require_sites(list(self.data.sites), cell.job)
             if cell.job.weights == "dino":
                 self._pretraining(cell.job)
 
-    def summary(self) -> str:
+    def summary(self) -> Iterator[str]:
         cohort = [example for each in self.data.sites.values() for example in each]
-        kind = f"{len(self.data.classes)} classes" if self.data.classes else "densities"
+        names, counts = self.data.classes or list(Density), Counter(each.grade for each in cohort)
+        classes = ", ".join(f"{name} {counts[at]:,}" for at, name in enumerate(names))
+        sites = (f"{name} {count_patients(each):,}" for name, each in self.data.sites.items())
         runs = len(self.cells) * len(self._slots(self.cells[0].job))
-        return (
-            f"{len(cohort):,} pictures of {count_patients(cohort):,} patients, with {kind}. "
-            f"Sites: {len(self.data.sites)}. Jobs: {len(self.cells)}. Runs: up to {runs:,}."
-        )
+        yield f"Pictures by {'class' if self.data.classes else 'density'}: {classes}."
+        yield f"Patients by site: {', '.join(sites)}."
+        yield f"Jobs: {len(self.cells)}. Runs: up to {runs:,}."
+        if self.data.classes and any("breast" in cell.job.recipe.name for cell in self.cells):
+            yield "A job crops to the breast. For other pictures, use the recipe whole or colour."
 
     def is_complete(self) -> bool:
         slots = (slot for cell in self.cells for slot in self._slots(cell.job))
@@ -72,6 +77,8 @@ class Conduct:
                 findings.failures.append(f"{cell.name}: {error}")
                 continue
             failed = set()
+            if done := sum(bool(self._runs.result(slot.run)) for slot in slots):
+                self._note(f"{cell.name}: {done} of {len(slots)} runs are done already.")
             for slot in slots:
                 if slot.variant not in failed and not self._runs.result(slot.run):
                     try:
@@ -151,6 +158,11 @@ def _read_data(study: Study, folder: Path, out: Path, note: Note) -> Dataset:
         raise NotFoundError(
             f"There is no data at {path}." if study.data else "The study names no data.",
             "Give `data` a folder as for the demo, or a CSV index of pictures.",
+        )
+    if path.is_dir() and not any(each.name.lower() == "labels.csv" for each in path.glob("*/*")):
+        raise InputError(
+            f"No subfolder of {path} has a labels.csv.",
+            "Give a subfolder of DICOM files for each site. For other pictures, name a CSV index.",
         )
     data = (
         dicom_data.read_sites(path, out / "pictures", note) if path.is_dir() else read_index(path)

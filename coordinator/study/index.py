@@ -27,6 +27,7 @@ _COLUMNS = {
     "race": ("race",),
     "device": ("device",),
 }
+_MISSING = ("?", "-", "na", "n/a", "nan", "null", "#n/a")
 _SPLITS = {
     **dict.fromkeys(("train", "training"), Split.TRAIN),
     **dict.fromkeys(("val", "valid", "validation"), Split.VALIDATION),
@@ -91,7 +92,21 @@ def _row(number: int, cells: dict[str, str], given: set[str], folder: Path) -> _
     return _Row(number, site, label, _SPLITS.get(cells["split"].casefold()), example)
 
 
+def _refuse_stray_labels(rows: list[_Row]) -> None:
+    """One would become a class of its own, and among densities would take away their order."""
+    others = [row for row in rows if row.label not in set(Density)]
+    is_lettered = all(re.fullmatch("[e-z]", row.label) for row in others)
+    are_densities = len(others) < len(rows) / 4 and not is_lettered
+    for row in others:
+        if are_densities or row.label in _MISSING:
+            raise InputError(
+                f"The label in row {row.number} is no {'density' if are_densities else 'class'}.",
+                "Correct it, or remove the row.",
+            )
+
+
 def _dataset(rows: list[_Row]) -> Dataset:
+    _refuse_stray_labels(rows)
     names = sorted({row.label for row in rows}, key=lambda name: (name.zfill(20), name))
     if not 2 <= len(names) <= MAX_CLASSES:
         raise LimitError(

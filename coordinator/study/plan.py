@@ -13,6 +13,7 @@ from pydantic import Field, ValidationError
 
 from birads.errors import InputError, LimitError, NotFoundError, explain
 from birads.value import Value
+from federation.hints import nearest_key, unknown_keys
 from federation.job import MAX_BYTES, Job, Keys, anchored, make_job, merged, read_keys, read_toml
 
 MAX_SITES = 200
@@ -77,9 +78,26 @@ def parse_study(data: bytes) -> Study:
             raise InputError("The study's base is not a preset.", f"Name {' or '.join(presets)}.")
         keys = merged(read_toml((_PRESETS / f"{base}.toml").read_bytes(), "study"), keys)
     try:
-        return Study.model_validate(keys)
+        study = Study.model_validate(keys)
     except ValidationError as error:
-        raise InputError(f"The study is invalid ({explain(error)}).", _SEE) from None
+        raise InputError(f"The study is invalid ({explain(error)}).", _hint(error)) from None
+    for table, inside in (("set", study.set), ("grid", study.grid)):
+        if "seed" in inside:
+            raise InputError(f"{table}.seed would have no effect.", "List the study's `seeds`.")
+        if misplaced := sorted(inside.keys() & Study.model_fields.keys() - {"format"}):
+            raise InputError(
+                f"{misplaced[0]} is the study's own key.", f"Move it above the heading [{table}]."
+            )
+    return study
+
+
+def _hint(error: ValidationError) -> str:
+    for key in unknown_keys(error):
+        if key not in Job.model_fields and (meant := nearest_key(key, Study)):
+            return f"Did you mean {meant}? {_SEE}"
+        if meant := nearest_key(key, Job):
+            return f"A job's key, such as {meant}, belongs under [set] or [grid]."
+    return _SEE
 
 
 def cells_of(study: Study, folder: Path, classes: int | None) -> list[Cell]:

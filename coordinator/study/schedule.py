@@ -33,11 +33,8 @@ def slots_of(job: Job, study: Study, data: Dataset, folds: list[Fold]) -> Iterat
             sites = {name: _split(cohort, fold) for name, cohort in data.sites.items()}
             yield Slot("federated", seed, number, None, Run(seeded, sites))
             if "pooled" in study.baselines:
-                pooled = {
-                    split: [example for each in sites.values() for example in each[split]]
-                    for split in Split
-                }
-                together = _by_itself(seeded, stands_for=len(sites))
+                pooled = _pooled(sites, job.evaluators)
+                together = _by_itself(seeded, stands_for=len(sites) - len(job.evaluators))
                 yield Slot("pooled", seed, number, None, Run(together, {"pooled": pooled}))
             for name in (name for name, each in sites.items() if each[Split.TEST]):
                 if "alone" in study.baselines and sites[name][Split.TRAIN]:
@@ -47,6 +44,20 @@ def slots_of(job: Job, study: Study, data: Dataset, folds: list[Fold]) -> Iterat
                     outside = {"evaluators": (*job.evaluators, name), "quorum": None}
                     run = Run(seeded.model_copy(update=outside), sites)
                     yield Slot("left_out", seed, number, name, run)
+
+
+def _pooled(
+    sites: dict[str, dict[Split, Cohort]], evaluators: tuple[str, ...]
+) -> dict[Split, Cohort]:
+    return {
+        split: [
+            example
+            for name, cohorts in sites.items()
+            if split is Split.TEST or name not in evaluators
+            for example in cohorts[split]
+        ]
+        for split in Split
+    }
 
 
 def _by_itself(job: Job, stands_for: int) -> Job:

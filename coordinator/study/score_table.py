@@ -1,29 +1,35 @@
 """Rank a table of scores, with a row for each entry and a column for each metric."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
 from birads.errors import InputError, LimitError, NotFoundError
 from coordinator.ranking import mean_ranks
+from ris_bridge.tables.delimited import plain
 from ris_bridge.tables.files import open_table
 
 MAX_ENTRIES = 10_000
 MAX_COLUMNS = 1000
 
 _COLUMNS = {"entry": ("entry", "entrant", "team", "name", "model", "method", "job", "algorithm")}
+_PLACES = ("rank", "ranking", "meanrank", "place", "position", "no", "remarks", "notes", "comment")
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d{1,2})?")
 
 
-def rank_table(path: Path) -> dict[str, float]:
+def rank_table(path: Path, note: Callable[[str], None] = lambda _: None) -> dict[str, float]:
     """Each entry's mean rank, the best first. A higher score is better."""
     if not path.is_file():
         raise NotFoundError(f"There is no file {path}.", "Check the path.")
     scores: dict[str, list[float]] = {}
     with open_table(path, _COLUMNS, [("entry",)]) as table:
         table.prefer_first("entry")
-        metrics = table.add_other_columns()
+        columns = table.add_other_columns()
+        metrics = {name: each for name, each in columns.items() if plain(each) not in _PLACES}
+        for name in columns.keys() - metrics.keys():
+            note(f"The column {columns[name]} is no score, and is left out.")
         if not 0 < len(metrics) <= MAX_COLUMNS:
             raise LimitError(
                 f"The table has {len(metrics)} columns of scores.", f"Give 1 to {MAX_COLUMNS}."
@@ -35,9 +41,10 @@ def rank_table(path: Path) -> dict[str, float]:
                     "Put quotation marks around a decimal comma, or use a point.",
                 )
             entry, *values = cells
+            entry = re.sub(r"^(\d+)[.,]0$", r"\1", entry)
             if not entry or entry in scores:
                 raise InputError(
-                    f"Row {number} has no entry's name, or that of an earlier row.",
+                    f"Row {number} has {'the name of an earlier row' if entry else 'no name'}.",
                     "Give each row a name of its own.",
                 )
             if len(scores) == MAX_ENTRIES:

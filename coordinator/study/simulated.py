@@ -1,5 +1,6 @@
 """A site of a study: the real client and gate, over a list of pictures in a folder of its own."""
 
+import logging
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -22,6 +23,8 @@ from federation.protocol import Parcel
 from store import files
 from store.audit import Audit
 from store.database import Database
+
+log = logging.getLogger(__name__)
 
 KEPT = "kept"
 
@@ -55,7 +58,9 @@ class SimulatedSite(Value):
         return count_patients(self.cohort("", split))
 
     def picture(self, name: str) -> Picture | None:
-        return read_picture(name)
+        if (picture := read_picture(name)) is None:
+            log.warning("%s cannot be decoded, and is left out.", name.partition(" ")[2])
+        return picture
 
     def keep_alone_result(self, job_id: str, agreement: Agreement) -> None:
         """A study has a baseline of its own for this."""

@@ -40,6 +40,8 @@ class Row:
     variant: str
     evaluation: Evaluation
     effort: Effort
+    runs: list[str]
+    remarks: list[str]
     distances: dict[int, int] = field(repr=False)
 
     def estimate(self, metric: str, scope: str = POOLED) -> Estimate:
@@ -61,22 +63,33 @@ class Row:
 
 def rows_of(job: str, slots: Sequence[Slot], runs: Runs, data: Dataset) -> list[Row]:
     """A variant has a row once all of its runs are done."""
-    rows = []
+    rows, outside = [], set(slots[0].run.job.evaluators)
     for variant in dict.fromkeys(slot.variant for slot in slots):
         own = [slot for slot in slots if slot.variant == variant]
         results = [result for slot in own if (result := runs.result(slot.run))]
         if len(results) < len(own):
             continue
+        remarks = sorted({each.ended for each in results if each.ended})[:1]
         kinds: dict[str, str] = {variant: "test"}
         if variant == "left_out" and data.classes is None:
             kinds[LOCALLY_CALIBRATED] = "test-local"
         for name, kind in kinds.items():
             seeds = [
-                _score(_predictions([each for each in own if each.seed == seed], runs, kind), data)
+                _score(_predictions([e for e in own if e.seed == seed], runs, kind), data, outside)
                 for seed in dict.fromkeys(slot.seed for slot in own)
             ]
             evaluation = _mean([each for each, _ in seeds])
-            rows.append(Row(job, name, evaluation, _effort(results), seeds[0][1]))
+            rows.append(
+                Row(
+                    job,
+                    name,
+                    evaluation,
+                    _effort(results),
+                    [each.run.id for each in own],
+                    remarks,
+                    seeds[0][1],
+                )
+            )
     return rows
 
 
@@ -90,9 +103,12 @@ def _predictions(slots: Sequence[Slot], runs: Runs, kind: str) -> dict[int, Floa
     return found
 
 
-def _score(predictions: dict[int, Floats], data: Dataset) -> tuple[Evaluation, dict[int, int]]:
+def _score(
+    predictions: dict[int, Floats], data: Dataset, externals: set[str]
+) -> tuple[Evaluation, dict[int, int]]:
     classes = len(data.classes) if data.classes else None
     evaluation, distances = Evaluation(Scope(split=Split.TEST, classes=classes)), dict[int, int]()
+    evaluation.externals = externals
     for site, examples in data.sites.items():
         keyed = zip(tally.image_keys(examples).tolist(), examples, strict=True)
         if tested := {key: example for key, example in keyed if key in predictions}:

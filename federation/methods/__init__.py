@@ -31,6 +31,12 @@ def resolve(wanted: Mapping[str, Mapping[str, Any]], plugins: Collection[str]) -
             ) from None
     if len(rivals := [name for name, method in methods.items() if method.combines]) > 1:
         raise InputError(f"{' and '.join(rivals)} each combine the sites' updates.", "Keep one.")
+    senders = [name for name, each in methods.items() if type(each).sends is not Method.sends]
+    if rivals and senders:
+        raise InputError(
+            f"{senders[0]} needs the mean of what the sites send, which {rivals[0]} does not give.",
+            "Keep one.",
+        )
     return methods
 
 

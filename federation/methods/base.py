@@ -46,8 +46,8 @@ class SiteRound:
 class CentralRound:
     """One round at the coordinator, as one method sees it.
 
-    ``update`` is the sites' combined change of each parameter, and ``received`` combines what they
-    sent. ``patients`` are those of this round's sites, and ``all_patients`` of every round's.
+    ``update`` is the sites' combined change of each parameter, and ``received`` the mean of what
+    they sent. ``patients`` are those of this round's sites, and ``all_patients`` of every round's.
     """
 
     number: int
@@ -94,6 +94,11 @@ class Method(Value):
 
     def step(self, centre: CentralRound) -> None:
         """Change the update, just before it is added to the weights."""
+
+    @property
+    def least_sites(self) -> int:
+        """A job with fewer sites that train is refused."""
+        return 1
 
     @property
     def combines(self) -> bool:

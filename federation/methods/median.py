@@ -11,5 +11,9 @@ from federation.methods.base import Method
 class Median(Method):
     title = "median"
 
+    @property
+    def least_sites(self) -> int:
+        return 3
+
     def combine(self, values: NDArray[Any]) -> NDArray[Any]:
         return np.asarray(np.median(values, axis=0))

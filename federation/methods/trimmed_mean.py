@@ -10,11 +10,15 @@ from federation.methods.base import Method
 
 
 class TrimmedMean(Method):
-    """``sites`` are dropped at each end, or as many as leave a value. Every site counts once."""
+    """``sites`` are dropped at each end, or in a thin round as many as leave a value."""
 
     title = "trimmed mean"
 
     sites: int = Field(1, ge=1, le=1000)
+
+    @property
+    def least_sites(self) -> int:
+        return 2 * self.sites + 1
 
     def combine(self, values: NDArray[Any]) -> NDArray[Any]:
         dropped = min(self.sites, (len(values) - 1) // 2)

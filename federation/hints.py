@@ -1,0 +1,25 @@
+"""Guess what a key was meant to be."""
+
+from collections.abc import Iterator
+from difflib import get_close_matches
+
+from pydantic import BaseModel, ValidationError
+
+
+def unknown_keys(error: ValidationError) -> list[str]:
+    faults = (each for each in error.errors() if each["type"] == "extra_forbidden")
+    return [str(each["loc"][-1])[:60] for each in faults]
+
+
+def nearest_key(key: str, kind: type[BaseModel]) -> str | None:
+    """The one of that name in any table, or else of a like name."""
+    paths = list(_paths(kind))
+    names = get_close_matches(key.lower(), [path[-1] for path in paths], 1, 0.8)
+    return next((".".join(path) for path in paths if path[-1] in names), None)
+
+
+def _paths(kind: type[BaseModel]) -> Iterator[tuple[str, ...]]:
+    for name, field in kind.model_fields.items():
+        yield (name,)
+        if isinstance(field.default, BaseModel):
+            yield from ((name, *path) for path in _paths(type(field.default)))
