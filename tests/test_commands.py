@@ -22,7 +22,7 @@ def test_light_commands_import_no_heavy_library(command, site):
 def test_the_public_api_is_small_and_lazy():
     code = "import densa, sys; print(dir(densa), 'numpy' in sys.modules)"
     printed = subprocess.check_output([sys.executable, "-c", code], text=True)
-    assert printed.strip() == "['DensaError', 'Density', 'Result', 'predict'] False"
+    assert printed.strip() == "['DensaError', 'Density', 'Method', 'Result', 'predict'] False"
 
 
 def test_init_writes_settings_and_never_overwrites_a_home(tmp_path):
