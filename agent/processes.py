@@ -11,6 +11,7 @@ from typing import IO
 
 _PARENT = "DENSA_PARENT_PID"
 _GRACE_SECONDS = 10
+_LOWEST_PRIORITY = 19
 
 Process = subprocess.Popen[str]
 
@@ -21,20 +22,27 @@ def spawn(
     stdout: IO[str] | int | None = None,
     stderr: IO[str] | int | None = None,
     environment: Mapping[str, str] | None = None,
+    gives_way: bool = False,
 ) -> Process:
-    """Run a module in a session of its own, so that Ctrl-C reaches only the parent.
+    """Run a module outside the terminal's group, so that Ctrl-C reaches only the parent.
 
+    One that ``gives_way`` has the lowest priority, and stays in its parent's session, since
+    Linux shares the processor equally among sessions, whatever their niceness.
     ``-P`` keeps the working directory, which may have a folder named ``store``, off the path.
     """
-    return subprocess.Popen(
+    process = subprocess.Popen(
         [sys.executable, "-P", "-m", module, *map(str, arguments)],
         env={**(environment or {}), **os.environ, _PARENT: str(os.getpid())},
         stdin=subprocess.DEVNULL,
         stdout=stdout,
         stderr=stderr,
         text=True,
-        start_new_session=True,
+        start_new_session=not gives_way,
+        process_group=0 if gives_way else None,
     )
+    if gives_way:
+        os.setpriority(os.PRIO_PGRP, process.pid, _LOWEST_PRIORITY)
+    return process
 
 
 def stop(processes: Iterable[Process]) -> None:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import cv2
 import numpy as np
@@ -58,7 +58,7 @@ def ours(path: Path) -> Any:
     return render(pydicom.dcmread(path))[0]
 
 
-def peer(path: Path, plugin: str) -> Any:
+def peer(path: Path | BinaryIO, plugin: str) -> Any:
     dataset = pydicom.dcmread(path)
     dataset.pixel_array_options(decoding_plugin=plugin)
     shown = apply_voi_lut(apply_modality_lut(dataset.pixel_array, dataset), dataset)

@@ -37,6 +37,12 @@ def count_patients(cohort: Cohort) -> int:
     return len({example.patient for example in cohort})
 
 
+def sample_patients(cohort: Cohort, count: int) -> Cohort:
+    """The images of at most so many patients. Pseudonyms are hashes, so their order is random."""
+    chosen = set(sorted({example.patient for example in cohort})[:count])
+    return [example for example in cohort if example.patient in chosen]
+
+
 def studies_of(cohort: Cohort) -> list[list[int]]:
     """Group the positions of a cohort's images by study."""
     studies: dict[str, list[int]] = {}

@@ -16,6 +16,7 @@ class Split(StrEnum):
 
 _TRAIN_SHARE = 0.70
 _VALIDATION_SHARE = 0.15
+TEST_SHARE = 0.15
 
 
 def identity(header: Header) -> bytes:

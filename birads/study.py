@@ -47,8 +47,12 @@ def study_scores(cohort: Cohort, scores: Floats) -> Floats:
 
 def predicted_grades(cohort: Cohort, scores: Floats, calibration: Calibration) -> list[int]:
     """The category that would be served for each study."""
-    distributions = probabilities(scores, calibration)
-    return [category(denser(each)).grade for each in _breasts(cohort, distributions)]
+    return [category(each).grade for each in study_distributions(cohort, scores, calibration)]
+
+
+def study_distributions(cohort: Cohort, scores: Floats, calibration: Calibration) -> list[Floats]:
+    """The probabilities that would be served for each study."""
+    return [denser(each) for each in _breasts(cohort, probabilities(scores, calibration))]
 
 
 def _breasts(cohort: Cohort, values: Floats) -> list[dict[Side, Floats]]:

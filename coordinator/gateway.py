@@ -1,4 +1,4 @@
-"""The one port that sites reach: enrolment and Flower's Fleet API, and nothing else."""
+"""The one port that sites reach: enrolment, the current model and Flower's Fleet API."""
 
 import logging
 from collections.abc import Awaitable, Callable
@@ -34,7 +34,7 @@ def create_gateway(registry: SiteRegistry, authority: Authority, link: Link) -> 
 
     @app.exception_handler(RefusedError)
     def refuse(_: Request, error: RefusedError) -> Response:
-        log.warning("Refused an enrolment. %s", error.problem)
+        log.warning("Refused a site. %s", error.problem)
         return _problem(HTTPStatus.FORBIDDEN, error.problem, error.remedy)
 
     @app.exception_handler(RequestValidationError)

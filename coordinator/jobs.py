@@ -76,6 +76,14 @@ class Jobs:
             )
         return _listed(rows[0])
 
+    def current_model(self) -> tuple[str, str] | None:
+        """The job and id of the newest model that went to the sites. A challenge's do not."""
+        row = self._db.first(
+            """SELECT id, model_id FROM jobs WHERE state = 'done' AND model_id NOT NULL
+               AND challenge IS NULL ORDER BY rowid DESC LIMIT 1"""
+        )
+        return (row[0], row[1]) if row else None
+
     def start_next(self) -> tuple[str, Job] | None:
         sql = "SELECT id, job FROM jobs WHERE state = 'queued' ORDER BY rowid LIMIT 1"
         row = self._db.row(sql)

@@ -7,16 +7,18 @@ from typing import Literal
 from birads.errors import InputError, NotFoundError, RefusedError
 from inference.bundle import Bundle
 from inference.report import Floors, Report
+from inference.shadow import Shadow
 from store import files
 from store.audit import Audit
 from store.database import Database, timestamp
 
-State = Literal["arrived", "validated", "serving", "retired"]
+State = Literal["arrived", "validated", "shadow", "serving", "retired"]
 
 
 @dataclass(frozen=True)
 class Entry:
-    """``job`` is the federated job that delivered the model, if one did."""
+    """``job`` is the federated job that delivered the model, and ``parent`` the model that it
+    was calibrated from or has an own head for."""
 
     id: str
     state: State
@@ -26,6 +28,7 @@ class Entry:
     job: str | None
     arrived_at: str
     validation: Report | None
+    parent: str | None
 
 
 class Registry:
@@ -35,6 +38,7 @@ class Registry:
         self._db = db
         self._folder = folder
         self._audit = Audit(db)
+        self.shadow = Shadow(db)
 
     def add(
         self, bundle: Bundle, bundle_key: str | None, unsigned: bool = False, job: str | None = None
@@ -48,11 +52,11 @@ class Registry:
             )
         bundle.refuse_outside_files()
         manifest = bundle.manifest
-        if not self._holds_intact(manifest.id):
+        if not self.holds_intact(manifest.id):
             files.write_folder(self._folder / manifest.id, bundle.files)
         with self._db.transaction():
             if self._db.execute(
-                "INSERT OR IGNORE INTO models VALUES (?, ?, ?, ?, ?, ?, NULL)",
+                "INSERT OR IGNORE INTO models VALUES (?, ?, ?, ?, ?, ?, NULL, ?)",
                 [
                     manifest.id,
                     manifest.architecture,
@@ -60,6 +64,7 @@ class Registry:
                     signed,
                     job,
                     timestamp(),
+                    manifest.parent,
                 ],
             ):
                 self._audit.record("model_arrived", model=manifest.id, signed=signed, job=job)
@@ -67,7 +72,7 @@ class Registry:
 
     def entries(self) -> list[Entry]:
         """All models, oldest first."""
-        serving = self.serving_id()
+        serving, in_shadow = self.serving_id(), self.shadow.model_id()
         promoted = {row["model_id"] for row in self._db.rows("SELECT model_id FROM promotions")}
         entries = []
         for row in self._db.rows("SELECT * FROM models ORDER BY rowid"):
@@ -75,6 +80,7 @@ class Registry:
             state: State = "validated" if report else "arrived"
             if row["id"] in promoted:
                 state = "serving" if row["id"] == serving else "retired"
+            state = "shadow" if row["id"] == in_shadow else state
             row.update(phantoms=bool(row["phantoms"]), signed=bool(row["signed"]))
             row.update(state=state, validation=report)
             entries.append(Entry(**row))
@@ -118,22 +124,32 @@ class Registry:
                 "model_validated", model=model_id, patients=result.patients, kappa=result.kappa
             )
 
+    def objection(self, entry: Entry, floors: Floors) -> str | None:
+        """Say why a model may not take the serving one's place, or None if it may."""
+        if entry.validation is None:
+            return "this site has not validated it"
+        if self.is_outdated(entry):
+            return "it was not validated beside the model that serves now"
+        return entry.validation.objection(floors)
+
+    def is_outdated(self, entry: Entry) -> bool:
+        """Whether another model has come to serve, or ceased to, since the validation."""
+        serving = self.serving_id()
+        return bool(entry.validation and serving not in (entry.id, entry.validation.serving))
+
     def promote(self, model_id: str, floors: Floors, force: str | None = None) -> None:
         """Let a model serve. Only ``force``, a reason, overrides a failed or missing validation."""
-        if force is not None and not force.strip():
-            raise InputError("--force needs a reason.", "Say why: it goes into the audit log.")
         with self._db.transaction():
             entry = self.get(model_id)
             if entry.state == "serving":
                 return
-            report = entry.validation
-            objection = report.objection(floors) if report else "this site has not validated it"
-            if objection and force is None:
-                raise RefusedError(
-                    f"Model {entry.id} may not serve: {objection}.",
-                    f"Run `densa model validate {entry.id}` once the site has enough labelled "
-                    "studies, or overrule this with --force REASON.",
-                )
+            objection = self.objection(entry, floors)
+            if force is None:
+                refuse(entry, objection)
+            if entry.state == "shadow":
+                self.shadow.stop()
+            if earlier := self.serving_id():
+                self._audit.record("model_retired", model=earlier)
             self._db.insert("promotions", {"model_id": entry.id, "promoted_at": timestamp()})
             self._audit.record("model_promoted", model=entry.id, objection=objection, force=force)
 
@@ -148,16 +164,28 @@ class Registry:
                    WHERE id = (SELECT max(id) FROM promotions WHERE rolled_back_at IS NULL)""",
                 [timestamp()],
             )
-            self._audit.record("model_rolled_back", model=promotions[0])
-            return self.serving_id()
+            serving = self.serving_id()
+            if serving == self.shadow.model_id():
+                self.shadow.stop()
+            self._audit.record("model_rolled_back", model=promotions[0], serving=serving)
+            return serving
 
     def _promotions(self) -> list[str]:
         sql = "SELECT model_id FROM promotions WHERE rolled_back_at IS NULL ORDER BY id DESC"
         return [row["model_id"] for row in self._db.rows(sql)]
 
-    def _holds_intact(self, model_id: str) -> bool:
+    def holds_intact(self, model_id: str) -> bool:
         try:
             self.bundle(model_id)
         except (InputError, NotFoundError):
             return False
         return True
+
+
+def refuse(entry: Entry, objection: str | None) -> None:
+    if objection:
+        raise RefusedError(
+            f"Model {entry.id} may not serve: {objection}.",
+            f"See `densa model validate {entry.id}`. More labels or `densa model calibrate` may "
+            "help, and --force REASON overrules this.",
+        )

@@ -1,25 +1,76 @@
-"""The model that serves now, loaded once and swapped when the registry says so."""
+"""The models that a daemon holds in memory, and their exchange while requests go on."""
 
+import logging
 import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Collection
 
-from inference.backends import BackendChoice
-from inference.model import Model
+from birads.errors import DensaError
+from inference.backends.base import BackendChoice, BackendError, Name
+from inference.choosing import preference
+from inference.model import Model, Setup
 from inference.registry import Registry
+from inference.tuning import Tuning
+
+log = logging.getLogger(__name__)
+
+RETRY_SECONDS = 600.0
+"""How long after a fault the preferred backend is tried again."""
+_RETRY_START_SECONDS = 10.0
 
 
 class Serving:
-    def __init__(self, registry: Registry, backend: BackendChoice) -> None:
-        self._registry = registry
-        self._backend = backend
-        self._lock = threading.Lock()
-        self._model: Model | None = None
+    """A request keeps the model that it was given, so one model scores a study. That model's
+    memory is freed when its last request ends. ``observe`` hears of each batch."""
+
+    def __init__(self, registry: Registry, tuning: Tuning, backend: BackendChoice) -> None:
+        self.observe: Callable[[int], None] = lambda _: None
+        self._registry, self._tuning, self._backend = registry, tuning, backend
+        self._loaded: dict[str, Model] = {}
+        self._failed: dict[str, tuple[float, Name, str]] = {}
+        self._loading: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
     def model(self) -> Model | None:
-        """The promoted model, if any. Keep it for a whole study, so that one model scores it."""
-        with self._lock:
-            wanted = self._registry.serving_id()
-            if wanted is None:
-                self._model = None
-            elif self._model is None or self._model.manifest.id != wanted:
-                self._model = Model(self._registry.bundle(wanted), self._backend)
-            return self._model
+        """The model that is promoted at this moment, if any."""
+        wanted = self._registry.serving_id()
+        return self.get(wanted) if wanted else None
+
+    def get(self, model_id: str) -> Model:
+        """Only those who want a model that is not loaded yet wait for it."""
+        if model := self._loaded.get(model_id):
+            return model
+        with self._loading[model_id]:
+            return self._loaded.get(model_id) or self._load(model_id)
+
+    def renew(self, model_id: str) -> Model:
+        """Load a model anew if a better backend is due. The old one serves until that is warm."""
+        model = self.get(model_id)
+        wanted = preference(self._backend, self._tuning.trials(model_id))
+        failed_at = model.chain.failed_at
+        may_retry = failed_at is not None and time.monotonic() > failed_at + RETRY_SECONDS
+        if may_retry or wanted != model.preference:
+            try:
+                return self._load(model_id)
+            except DensaError as error:
+                log.warning("Model %s stays on %s. %s", model_id, model.chain.name, error)
+                model.preference, model.chain.failed_at = wanted, time.monotonic()
+        return model
+
+    def keep_only(self, model_ids: Collection[str]) -> None:
+        for model_id in {*self._loaded} - {*model_ids}:
+            del self._loaded[model_id]
+
+    def _load(self, model_id: str) -> Model:
+        """A backend that cannot start is not started again for every request."""
+        if (failed := self._failed.get(model_id)) and time.monotonic() < failed[0]:
+            raise BackendError(*failed[1:])
+        setup = Setup(self._tuning.trials(model_id), self._tuning.cache(model_id), self.observe)
+        try:
+            model = Model(self._registry.bundle(model_id), self._backend, setup)
+        except BackendError as error:
+            retry_at = time.monotonic() + _RETRY_START_SECONDS
+            self._failed[model_id] = retry_at, error.name, error.cause
+            raise
+        self._loaded[model_id] = model
+        return model

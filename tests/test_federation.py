@@ -3,6 +3,7 @@
 import json
 import threading
 
+import httpx
 import pytest
 
 from agent.home.centre import Centre
@@ -13,14 +14,15 @@ from agent.workflows.site_data import StoredSiteData
 from birads.density import Density
 from birads.label import Label, Source
 from birads.split import Split
+from enrollment.current_model import SIGNED
 from enrollment.joining import trusting
-from enrollment.keys import load_key
+from enrollment.keys import load_key, public_pem, sign
 from federation.client import Client
 from federation.fleet import Connection
 from federation.gate import Gate
 from ris_bridge.export import read_export
 from tests.support.images import enter, write_site
-from tests.support.running import RunningCoordinator, eventually
+from tests.support.running import RunningCoordinator, RunningSite, densa, densa_json, eventually
 
 JOB = """
 weights = "random"
@@ -159,3 +161,29 @@ def test_a_frozen_cohort_keeps_its_patients_and_labels(site):
     assert sorted(each.density for each in frozen("summer")) == list("aaadd")
     training = site.db.value("SELECT count(*) FROM patients WHERE split = 'train'")
     assert [each.grade for each in data.unlabelled("job")] == [-1] * training
+
+
+def test_a_site_that_joins_late_gets_the_current_model_without_a_job(federation):
+    federation.densa("run", federation.job("current", "rounds = 0"))
+    current = federation.centre.jobs.all()[-1].model_id
+    with RunningSite(federation.folder / "late") as late:
+        densa("enroll", federation.coordinator.invite("late"), "--home", late.home)
+        (entry,) = eventually(lambda: [e for e in late.site.models.entries() if e.validation])
+        assert (entry.id, entry.signed, entry.state) == (current, True, "validated")
+        assert densa_json("status", "--home", late.home)["patients_needed"] == 200
+        assert list(late.site.audit.totals("sent")) == ["public_key"]
+
+    (late.home / "models" / current / "model.onnx").write_bytes(b"damaged")
+    assert densa_json("model", "fetch", "--home", late.home) == {"id": current, "new": True}
+    assert late.site.models.holds_intact(current)
+    member = late.site.membership()
+    key, url = load_key(late.site.keys / member.key_file), f"https://{member.address}/v1/model"
+    with httpx.Client(verify=trusting(member.authority)) as http:
+        for signed, route, status in (
+            (b"something else", "", 403),
+            (SIGNED, f"/{current}/history.json", 404),
+        ):
+            claim = {"public_key": public_pem(key), "proof": sign(key, signed)}
+            assert http.post(url + route, json=claim).status_code == status
+    federation.densa("revoke", "late")
+    assert "revoked" in densa("model", "fetch", "--home", late.home, status=1).stderr

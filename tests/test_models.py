@@ -1,34 +1,21 @@
-import hashlib
 import json
 import shutil
 
 import onnx
 import pytest
 
-from agent.workflows.ingest import import_files
 from agent.workflows.models import promote_model, validate_model, welcome_model
 from agent.workflows.results import serving_model
 from birads.errors import DensaError, InputError, RefusedError
 from birads.manifest import Manifest
 from birads.reasons import Reason
 from birads.split import Split
-from dicom_bridge.folders import find_files
 from enrollment.keys import create_key, load_key, public_pem
 from inference.bundle import Bundle
 from inference.model import Model
-from ris_bridge.export import read_export
 from tests.support.images import write_site
-from tests.support.ris import label
+from tests.support.models import resealed, take_in
 from tests.support.running import densa, densa_json
-
-
-def _resealed(bundle, graph=None, **changes):
-    files = Bundle.read(bundle).files
-    files["model.onnx"] = graph or files["model.onnx"]
-    fields = dict(Manifest.parse(files["manifest.json"])) | changes
-    fields["files"] = {name: hashlib.sha256(files[name]).hexdigest() for name in fields["files"]}
-    del fields["id"], fields["notice"]
-    return Bundle.of(files | {"manifest.json": Manifest.seal(**fields).model_dump_json().encode()})
 
 
 @pytest.fixture(scope="module")
@@ -38,9 +25,7 @@ def patients(tmp_path_factory):
 
 @pytest.fixture
 def labelled(site, decoders, patients):
-    list(import_files(site, decoders, find_files([patients])))
-    label(site, read_export(patients / "labels.csv").labels)
-    return site
+    return take_in(site, decoders, patients)
 
 
 def test_only_the_coordinators_signature_admits_a_bundle(site, bundle, tmp_path):
@@ -49,7 +34,7 @@ def test_only_the_coordinators_signature_admits_a_bundle(site, bundle, tmp_path)
     for candidate, key in [
         (Bundle.read(bundle), theirs),
         (Bundle.read(bundle), None),
-        (_resealed(bundle, parent="edited"), ours),
+        (resealed(bundle, parent="edited"), ours),
     ]:
         with pytest.raises(RefusedError, match="--unsigned"):
             site.models.add(candidate, key)
@@ -72,7 +57,7 @@ def test_a_graph_that_reads_other_files_is_refused(bundle):
     graph = onnx.load(bundle / "model.onnx")
     graph.graph.initializer[0].external_data.add(key="location", value="keys/split.key")
     with pytest.raises(RefusedError, match="outside"):
-        Model(_resealed(bundle, graph.SerializeToString()))
+        Model(resealed(bundle, graph.SerializeToString()))
 
 
 def test_cuda_is_named_only_where_it_runs(bundle):
@@ -106,7 +91,7 @@ def test_automatic_promotion_is_a_setting_and_never_passes_a_poor_model(labelled
     site = labelled
     always_a = {"cut_points": (7, 8, 9), "temperature": 0.1}
     good = site.models.add(Bundle.read(bundle), None, unsigned=True)
-    poor = site.models.add(_resealed(bundle, calibration=always_a), None, unsigned=True)
+    poor = site.models.add(resealed(bundle, calibration=always_a), None, unsigned=True)
     site.settings_file.change({"validation.min_patients": 3})
     welcome_model(site, good)
     site.settings_file.change({"validation.auto_promote": True})
@@ -118,7 +103,7 @@ def test_automatic_promotion_is_a_setting_and_never_passes_a_poor_model(labelled
 
 def test_force_is_audited_and_rollback_restores_the_earlier_model(site, bundle):
     first = site.models.add(Bundle.read(bundle), None, unsigned=True)
-    second = site.models.add(_resealed(bundle, parent=first), None, unsigned=True)
+    second = site.models.add(resealed(bundle, parent=first), None, unsigned=True)
     assert validate_model(site, first).agreement.patients == 0
     promote_model(site, first, "pilot")
     promote_model(site, second, "pilot")

@@ -38,7 +38,9 @@ def test_flowers_internal_names_stay_in_one_module_at_each_end():
     assert users == {"federation/fleet.py", "coordinator/link.py"}
 
 
-@pytest.mark.parametrize("module", ["federation.fleet", "coordinator.link", "inference.backends"])
+@pytest.mark.parametrize(
+    "module", ["federation.fleet", "coordinator.link", "inference.backends.worker"]
+)
 def test_telemetry_is_off_before_a_library_loads(module):
     code = f"import os, {module}; print(os.environ['FLWR_TELEMETRY_ENABLED'])"
     assert subprocess.check_output([sys.executable, "-c", code], env={}, text=True) == "0\n"

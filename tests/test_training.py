@@ -69,7 +69,10 @@ HARDWARE = [
     *(
         pytest.param(
             Hardware(torch.device("cuda"), precision),
-            marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU"),
+            marks=[
+                pytest.mark.gpu,
+                pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"),
+            ],
         )
         for precision in (torch.bfloat16, torch.float16)
     ),

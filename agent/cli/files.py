@@ -21,6 +21,8 @@ class Backend(StrEnum):
     AUTO = "auto"
     CPU = "onnxruntime-cpu"
     CUDA = "onnxruntime-cuda"
+    TENSORRT_FP32 = "tensorrt-fp32"
+    TENSORRT_FP16 = "tensorrt-fp16"
 
 
 class ImageKind(StrEnum):

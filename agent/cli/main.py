@@ -11,6 +11,7 @@ from agent import logs, processes
 from agent.cli import (
     audit,
     backfill,
+    bench,
     config,
     coordinator,
     demo,
@@ -36,7 +37,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 100},
 )
-for module in (demo, site, status, backfill, files):
+for module in (demo, site, status, backfill, files, bench):
     app.add_typer(module.app)
 for module in (labels, patients, model, token, config, audit, coordinator, study):
     app.add_typer(module.app, name=module.__name__.rpartition(".")[2], help=module.__doc__)

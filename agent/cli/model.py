@@ -1,14 +1,21 @@
-"""The site's models: import, validate, promote and roll back."""
+"""The site's models: from their arrival to promotion and rollback."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from agent.cli.options import Home, Json, open_site
+from agent.cli import model_export
+from agent.cli.model_reports import print_shadow, print_trials, print_validation
+from agent.cli.options import Home, Json, ModelId, open_site
 from agent.terminal import kappa, print_json, print_table, say
+from birads.errors import NotFoundError
+
+if TYPE_CHECKING:
+    from agent.home.site import Site
 
 app = typer.Typer(no_args_is_help=True)
+app.add_typer(model_export.app)
 
 
 @app.command("list")
@@ -60,32 +67,105 @@ def import_(
 
 
 @app.command()
-def validate(
+def fetch(home: Home, as_json: Json = False) -> None:
+    """Take the federation's current model from the coordinator. The daemon does so by itself."""
+    from agent.workflows.fetching import fetch_model
+
+    model_id, is_new = fetch_model(open_site(home), repair=True)
+    if as_json:
+        print_json({"id": model_id, "new": is_new})
+    elif is_new:
+        say(f"Fetched model {model_id}. Next, run `densa model validate {model_id}`.")
+    else:
+        say(
+            f"This site has model {model_id} already."
+            if model_id
+            else "No job has made a model yet."
+        )
+
+
+@app.command()
+def validate(home: Home, model: ModelId = None, as_json: Json = False) -> None:
+    """Score a model on this site's test patients, beside the one that serves."""
+    site = open_site(home)
+    _validate(site, site.models.get(model).id, as_json)
+
+
+@app.command()
+def calibrate(home: Home, model: ModelId = None, as_json: Json = False) -> None:
+    """Refit cut points and temperature to the site's labels, as a new model, and validate it."""
+    from agent.workflows.models import calibrate_model
+
+    site = open_site(home)
+    parent = site.models.get(model).id
+    model_id = calibrate_model(site, parent)
+    if not as_json:
+        say(f"Model {model_id} is model {parent}, calibrated to this site's labels.")
+    _validate(site, model_id, as_json, parent=parent)
+
+
+def _validate(site: "Site", model_id: str, as_json: bool, **more: str) -> None:
+    from agent.workflows.models import validate_model
+
+    report = validate_model(site, model_id)
+    objection = report.objection(site.settings.validation)
+    if as_json:
+        verdict = {"passed": not objection, "objection": objection}
+        print_json({"id": model_id, **more, **verdict, **dict(report)})
+    else:
+        print_validation(model_id, report, objection)
+
+
+@app.command()
+def shadow(
     home: Home,
     model: Annotated[
-        str | None, typer.Argument(metavar="[ID]", help="Default: the newest.")
+        str | None, typer.Argument(metavar="[ID]", help="Without it, only compare.")
+    ] = None,
+    stop: Annotated[bool, typer.Option("--stop", help="End the shadow.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Let a model score live studies unseen, and compare it with what was served."""
+    from agent.workflows.shadow import compare_shadow, start_shadow
+
+    if model and stop:
+        raise typer.BadParameter("Give an ID or --stop, not both.")
+    site = open_site(home)
+    if model:
+        start_shadow(site, site.models.get(model).id)
+    model_id = site.models.shadow.stop() if stop else site.models.shadow.model_id()
+    if model_id is None:
+        raise NotFoundError("No model is in shadow.", "Start with `densa model shadow ID`.")
+    found = compare_shadow(site, model_id)
+    if as_json:
+        print_json(found)
+        return
+    print_shadow(found)
+    say("Its shadow has ended." if stop else "It is in shadow. To compare: `densa model shadow`.")
+
+
+@app.command()
+def tune(
+    home: Home,
+    model: Annotated[
+        str | None, typer.Argument(metavar="[ID]", help="Default: the serving one, or the newest.")
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Score a model on this site's test patients."""
-    from agent.workflows.models import validate_model
+    """Put each backend through the parity gate, on this site's studies. It takes minutes."""
+    from agent.workflows.tuning import tune_model
+    from inference.choosing import preference
 
     site = open_site(home)
-    model_id = site.models.get(model).id
-    report = validate_model(site, model_id)
-    found, objection = report.agreement, report.objection(site.settings.validation)
+    model_id = site.models.get(model or site.models.serving_id()).id
+    trials = tune_model(site, model_id)
+    chosen = preference(site.settings.inference.backend, trials)[0]
     if as_json:
-        print_json(
-            {"id": model_id, "passed": not objection, "objection": objection, **dict(report)}
-        )
-        return
-    say(f"Model {model_id}: linear kappa {kappa(found.kappa)} on {found.patients} test patients.")
-    print_table(
-        ("Radiologist \\ model", *"abcd"),
-        ((name, *row) for name, row in zip("abcd", found.confusion, strict=True)),
-    )
-    passed = f"It passes. To serve it, run `densa model promote {model_id}`."
-    say(f"It does not pass: {objection}." if objection else passed)
+        found = [{**dict(each), "objection": each.objection} for each in trials]
+        print_json({"id": model_id, "backend": chosen, "trials": found})
+    else:
+        print_trials(trials)
+        say(f"Model {model_id} runs on {chosen} here.")
 
 
 @app.command()

@@ -82,9 +82,19 @@ def _learning_rows(now: "Status") -> Iterator[tuple[str, str]]:
     studies = now.studies
     yield "Studies", f"{studies.total}, {studies.labelled} labelled, {studies.pending} pending"
     yield "Patients", ", ".join(f"{count} {split}" for split, count in now.patients.items())
-    yield "Model", now.model or "none, so studies are not assessed. See `densa model list`."
+    if now.patients_needed:
+        yield (
+            "",
+            f"To validate a model, about {now.patients_needed} more need an independent label.",
+        )
+    running = " on ".join(filter(None, (now.model, now.backend)))
+    yield "Model", running or "none, so studies are not assessed. See `densa model list`."
     if now.model_objection:
         yield "", f"It serves although {now.model_objection}."
+    if now.shadow:
+        yield "", f"{now.shadow} is in shadow. See `densa model shadow`."
+    for alert in now.alerts:
+        yield "Alert", alert
     if joined := now.federation:
         yield "Federation", f"{joined.site} at {joined.coordinator}: {joined.connection}"
     else:

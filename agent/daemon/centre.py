@@ -5,6 +5,7 @@ import logging
 from agent.daemon.http import serving
 from agent.daemon.lifecycle import Workers, until_signalled
 from agent.home.centre import Centre
+from coordinator.current_model import model_routes
 from coordinator.gateway import create_gateway
 from coordinator.link import Link
 from coordinator.runner import Runner
@@ -24,6 +25,7 @@ def serve_centre(centre: Centre) -> None:
         centre.jobs.resume_interrupted()
         link = Link(centre.sites)
         gateway = create_gateway(centre.sites, centre.authority, link)
+        gateway.include_router(model_routes(centre.sites, centre.jobs, centre.jobs_folder))
         tls = centre.authority.issue_server_certificate(name)
         runner = Runner(centre.jobs, link, centre.pretrained, centre.authority, centre.jobs_folder)
         with serving(gateway, host, port, tls, "address in coordinator.toml"):

@@ -7,23 +7,24 @@ from functools import partial
 from pathlib import Path
 
 from agent.daemon.door import door_of, hl7_port_of, intake_of
+from agent.daemon.examiner import examine
 from agent.daemon.http import serving
+from agent.daemon.keeper import Keeper
 from agent.daemon.lanes import BACKGROUND, LIVE, Lanes
 from agent.daemon.lifecycle import Workers, until_signalled
 from agent.daemon.supervisor import TrainerSupervisor
-from agent.daemon.warm_up import WarmUp
 from agent.home.site import Site
 from agent.web.app import create_app
 from agent.workflows.backfill.fetcher import Fetcher
 from agent.workflows.deliver import Courier
 from agent.workflows.ingest import ingest_spooled
-from agent.workflows.kinds import ASSESS, DELIVER, DELIVER_TO_RIS, VALIDATE
+from agent.workflows.kinds import ASSESS, DELIVER, DELIVER_TO_RIS, SHADOW, TUNE, VALIDATE
 from agent.workflows.labels.importing import forget_subgroups
 from agent.workflows.labels.messages import answer_message
 from agent.workflows.messenger import Messenger
-from agent.workflows.models import welcome_model
 from agent.workflows.posting import forget_identities, retake_corrections
 from agent.workflows.results import assess_stored
+from agent.workflows.shadow import score_in_shadow
 from birads.errors import InputError
 from dicom_bridge.decoders import Decoders
 from dicom_bridge.receiver import listening
@@ -51,6 +52,7 @@ def serve_site(site: Site) -> None:
             stack.enter_context(pool()),
             stack.enter_context(pool(background=True)),
         )
+        keeper = Keeper(site, background, decoders)
         door = door_of(site, decoders)
         trainer = stack.enter_context(TrainerSupervisor(site))
         intake = stack.enter_context(intake_of(site))
@@ -72,11 +74,14 @@ def serve_site(site: Site) -> None:
             workers.repeat(lane, _QUEUE_POLL_SECONDS)
         workers.repeat(partial(lanes.work, DELIVER, courier.deliver), 0.2)
         workers.repeat(partial(lanes.work, DELIVER_TO_RIS, Messenger(site).deliver), 0.2)
-        workers.repeat(partial(lanes.work, VALIDATE, lambda job: welcome_model(site, job.key)), 0.2)
+        workers.repeat(partial(lanes.work, SHADOW, partial(score_in_shadow, site)), 0.2)
+        for kind in (VALIDATE, TUNE):
+            workers.repeat(partial(lanes.work, kind, partial(examine, site)), 0.2)
         workers.repeat(Fetcher(site, intake, door.syntaxes, lanes.is_busy).step, 0.1)
         workers.repeat(courier.notice_settings, 1)
         workers.repeat(intake.sweep, 1)
-        workers.repeat(WarmUp(site, decoders, background).step, 1)
+        workers.repeat(keeper.step, 0.25)
+        workers.repeat(keeper.queue_what_is_due, 30)
         workers.repeat(partial(forget_identities, site), 60)
         workers.repeat(partial(forget_subgroups, site), 60)
         workers.repeat(trainer.tend, 0.5)

@@ -34,7 +34,10 @@ class TrainerSupervisor:
             is_due = self._process is None and time.monotonic() >= self._not_before
             if is_due and self._site.membership():
                 self._process = processes.spawn(
-                    "agent.daemon.trainer", self._site.home, environment=_ENVIRONMENT
+                    "agent.daemon.trainer",
+                    self._site.home,
+                    environment=_ENVIRONMENT,
+                    gives_way=True,
                 )
 
     def __enter__(self) -> Self:

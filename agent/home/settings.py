@@ -1,5 +1,6 @@
 """What densa.toml and coordinator.toml can say."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -12,7 +13,7 @@ from birads.value import Value
 from dicom_bridge.peer import AE_TITLE_PATTERN, Peer
 from enrollment.names import Address, Name, is_loopback, split_address
 from federation.policy import Policy
-from inference.backends import BackendChoice
+from inference.backends.base import BackendChoice
 from inference.report import Floors
 
 
@@ -31,6 +32,14 @@ def _valid_receiver(text: str) -> str:
     if text:
         split_address(text)
     return text
+
+
+def _valid_origin(text: str) -> str:
+    """As a browser sends it: in lower case, without a path or the scheme's usual port."""
+    origin = re.sub(r"^(https://.*):443$|^(http://.*):80$", r"\1\2", text.lower().rstrip("/"))
+    if not re.fullmatch(r"https?://([a-z0-9._-]{1,253}|\[[0-9a-f:]+\])(:\d{1,5})?", origin):
+        raise ValueError("give an origin without a path, as in https://viewer.example.org")
+    return origin
 
 
 def _valid_hours(text: str) -> str:
@@ -111,6 +120,10 @@ class Http(Value):
     tls_certificate: Path | None = None
     tls_key: Path | None = None
     max_upload_mb: int = Field(1024, ge=1)
+    max_queue: int = Field(32, ge=1, le=200)
+    cors_origins: tuple[Annotated[str, AfterValidator(_valid_origin)], ...] = Field(
+        (), max_length=64
+    )
 
     @property
     def has_tls(self) -> bool:

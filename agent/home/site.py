@@ -16,6 +16,7 @@ from birads.split import lot
 from enrollment.membership import Membership
 from enrollment.tokens import Tokens
 from inference.registry import Registry
+from inference.tuning import Tuning
 from store import files
 from store.audit import Audit
 from store.database import Database
@@ -86,6 +87,9 @@ class Site:
         self.facts = Facts(self.db)
         self.tokens = Tokens(self.db)
         self.models = Registry(self.db, self.home / "models")
+        self.tuning = Tuning(self.db, self.home / "cache")
+        self.result_count = 0
+        """Grows with each result that this process stores. Readers who wait for one watch it."""
 
     @classmethod
     def create(cls, home: Path, values: Mapping[str, Any], split_key: str | None = None) -> "Site":
@@ -106,4 +110,4 @@ class Site:
     def serving(self) -> "Serving":
         from inference.serving import Serving  # commands that only report never load a model
 
-        return Serving(self.models, self.settings.inference.backend)
+        return Serving(self.models, self.tuning, self.settings.inference.backend)

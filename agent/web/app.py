@@ -2,13 +2,20 @@
 
 from importlib.metadata import version
 
+from anyio import CapacityLimiter
 from fastapi import FastAPI
+from fastapi.middleware.cors import CORSMiddleware
 
 from agent.home.site import Site
 from agent.web import operations, predictions, problems, studies
+from agent.web.admission import Seats
 from agent.web.limits import BodyLimit
+from agent.web.meters import Meters
+from agent.web.waiting import MAX_WAITING
 from birads.manifest import notice
 from dicom_bridge.decoders import Decoders
+
+_ASSESSING = 8
 
 
 def create_app(site: Site, decoders: Decoders) -> FastAPI:
@@ -23,8 +30,24 @@ def create_app(site: Site, decoders: Decoders) -> FastAPI:
         redoc_url=None,
     )
     app.state.site, app.state.decoders = site, decoders
+    http = site.settings.http
+    app.state.uploads = Seats(http.max_queue, "uploads")
+    app.state.waiting = Seats(MAX_WAITING, "waiting requests")
+    # Uploads have threads of their own, so that a full queue never holds up a reader's lookup.
+    app.state.assessing = CapacityLimiter(_ASSESSING)
+    app.state.meters = Meters(app.state.uploads)
+    site.serving.observe = app.state.meters.batches.observe
     problems.install(app)
-    app.add_middleware(BodyLimit, uploads={predictions.PATH: site.settings.http.max_upload_mb})
+    app.add_middleware(BodyLimit, uploads={predictions.PATH: http.max_upload_mb})
+    if http.cors_origins:
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=http.cors_origins,
+            allow_methods=["GET", "POST", "PUT"],
+            allow_headers=["Authorization", "Content-Type"],
+            allow_private_network=True,
+            expose_headers=["Retry-After"],
+        )
     for module in (predictions, studies, operations):
         app.include_router(module.router)
     return app

@@ -1,13 +1,16 @@
-"""A limit on every request's body, whether or not it states its length."""
+"""Limits on every request's body: its size, stated or not, and how long it may pause."""
 
 from collections.abc import Mapping
 
+import anyio
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from agent.web.problems import StalledError
 from birads.errors import LimitError
 
 DEFAULT_BYTES = 64 << 10
+STALL_SECONDS = 30
 
 
 class BodyLimit:
@@ -33,7 +36,13 @@ class BodyLimit:
         async def limited() -> Message:
             nonlocal received
             check(int(Headers(scope=scope).get("content-length", 0)))
-            message = await receive()
+            try:
+                with anyio.fail_after(STALL_SECONDS):
+                    message = await receive()
+            except TimeoutError:
+                raise StalledError(
+                    f"Nothing more of the body has come for {STALL_SECONDS} s.", "Send it again."
+                ) from None
             received += len(message.get("body", b""))
             check(received)
             return message

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, generate_latest
 
 from agent.web.access import ThisSite, needs
@@ -43,7 +43,7 @@ def list_models(site: ThisSite) -> Models:
 
 
 @router.get("/metrics", dependencies=[needs(Scope.METRICS)], response_class=Response)
-def metrics(site: ThisSite) -> Response:
+def metrics(request: Request, site: ThisSite) -> Response:
     """Get the counts of `densa status` in Prometheus's text format."""
     status, registry = status_of(site), CollectorRegistry()
     for name, meaning, value in (
@@ -54,6 +54,11 @@ def metrics(site: ThisSite) -> Response:
         ("studies_pending", "Studies that wait to be assessed", status.studies.pending),
         ("jobs_failing", "Queued jobs whose last attempt failed", status.failing_jobs),
         ("model_serving", "1 if a model is promoted", status.model is not None),
+        (
+            "model_alerts",
+            "Backends that have failed, or models that cannot load",
+            len(status.alerts),
+        ),
     ):
         Gauge(f"densa_{name}", meaning, registry=registry).set(value)
     set_aside = Gauge("densa_images_set_aside", "Images not used", ["reason"], registry=registry)
@@ -62,4 +67,8 @@ def metrics(site: ThisSite) -> Response:
     sent = Gauge("densa_sent_bytes", "Bytes sent to the coordinator", ["kind"], registry=registry)
     for kind, totals in status.sent.items():
         sent.labels(kind).set(totals.bytes)
-    return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
+    if status.model and status.backend:
+        running = Gauge("densa_model_info", "What serves", ["id", "backend"], registry=registry)
+        running.labels(status.model, status.backend).set(1)
+    text = generate_latest(registry) + generate_latest(request.app.state.meters.registry)
+    return Response(text, media_type=CONTENT_TYPE_LATEST)

@@ -3,13 +3,13 @@
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from anyio.to_thread import run_sync
 from fastapi import APIRouter, Request
-from fastapi.concurrency import run_in_threadpool
 
 from agent.home.site import Site
 from agent.web import uploads
 from agent.web.access import ThisSite, needs
-from agent.workflows.assess import assess, score
+from agent.workflows.assess import prepare, score_and_assess
 from agent.workflows.results import serving_model
 from agent.workflows.showing import show
 from birads.errors import InputError
@@ -37,14 +37,19 @@ router = APIRouter()
 @router.post(PATH, dependencies=[needs(Scope.PREDICT)], openapi_extra={"requestBody": _BODY})
 async def predict(request: Request, site: ThisSite) -> Result:
     """Assess the DICOM files of one study. Nothing is stored."""
-    with TemporaryDirectory(dir=site.scratch) as folder:
+    state = request.app.state
+    with (
+        state.uploads.one(),
+        state.meters.seconds.time(),
+        TemporaryDirectory(dir=site.scratch) as folder,
+    ):
         files = await uploads.save_files(request, Path(folder))
-        return await run_in_threadpool(_assess, site, request.app.state.decoders, files)
+        return await run_sync(_assess, site, state.decoders, files, limiter=state.assessing)
 
 
 def _assess(site: Site, decoders: Decoders, files: list[Path]) -> Result:
     model = serving_model(site)
-    images = [score(reading, model) for reading in decoders.read_all(files)]
+    images = [prepare(reading, model) for reading in decoders.read_all(files)]
     studies = {image.header.study_instance_uid for image in images if image.header}
     if not studies:
         reason = images[0].reason or Reason.UNREADABLE
@@ -53,4 +58,4 @@ def _assess(site: Site, decoders: Decoders, files: list[Path]) -> Result:
         raise InputError(
             f"The files belong to {len(studies)} studies.", "Send one request for each study."
         )
-    return show(site, assess(images, model))
+    return show(site, score_and_assess(images, model))

@@ -10,6 +10,7 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
+from agent.web.admission import BusyError
 from birads.errors import DensaError, InputError, LimitError, NotFoundError, RefusedError
 from birads.value import Value
 
@@ -32,18 +33,29 @@ class UnauthorisedError(DensaError):
     """The request has no valid token."""
 
 
+class StalledError(DensaError):
+    """A body has stopped arriving."""
+
+
 class MediaTypeError(DensaError):
     """The body is of a type that the route does not take."""
 
 
 _STATUSES = {
     UnauthorisedError: HTTPStatus.UNAUTHORIZED,
+    StalledError: HTTPStatus.REQUEST_TIMEOUT,
     MediaTypeError: HTTPStatus.UNSUPPORTED_MEDIA_TYPE,
     LimitError: HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
     InputError: HTTPStatus.UNPROCESSABLE_ENTITY,
     NotFoundError: HTTPStatus.NOT_FOUND,
     RefusedError: HTTPStatus.FORBIDDEN,
     DensaError: HTTPStatus.SERVICE_UNAVAILABLE,
+}
+
+_HEADERS = {
+    HTTPStatus.UNAUTHORIZED: {"WWW-Authenticate": "Bearer"},
+    HTTPStatus.REQUEST_TIMEOUT: {"Connection": "close"},
+    HTTPStatus.SERVICE_UNAVAILABLE: {"Retry-After": "2"},
 }
 
 DOCUMENTED: dict[int | str, dict[str, Any]] = {
@@ -63,10 +75,11 @@ def respond(status: int, error: DensaError, headers: Mapping[str, str] | None = 
 
 def install(app: FastAPI) -> None:
     @app.exception_handler(DensaError)
-    def known(_: Request, error: DensaError) -> Response:
+    def known(request: Request, error: DensaError) -> Response:
         status = next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
-        challenge = {"WWW-Authenticate": "Bearer"} if status is HTTPStatus.UNAUTHORIZED else None
-        return respond(status, error, challenge)
+        if isinstance(error, BusyError):
+            request.app.state.meters.busy.inc()
+        return respond(status, error, _HEADERS.get(status))
 
     @app.exception_handler(RequestValidationError)
     def invalid(request: Request, error: RequestValidationError) -> Response:

@@ -1,12 +1,16 @@
 """The results of the studies that PACS sent, and the reader's own category."""
 
+from collections.abc import Callable
 from typing import Annotated
 
-from fastapi import APIRouter, Path, Query
+from fastapi import APIRouter, Path, Query, Request
+from fastapi.concurrency import run_in_threadpool
 from pydantic import BeforeValidator
 
 import birads.label
+from agent.home.site import Site
 from agent.web.access import ThisSite, needs
+from agent.web.waiting import Wait, until
 from agent.workflows.results import current_result
 from agent.workflows.showing import show
 from birads.density import Density
@@ -31,22 +35,29 @@ class Label(Value):
 
 
 @router.get("", dependencies=[needs(Scope.READ)])
-def find_studies(
-    site: ThisSite, accession_number: Annotated[str, Query(min_length=1, max_length=256)]
+async def find_studies(
+    request: Request,
+    site: ThisSite,
+    accession_number: Annotated[str, Query(min_length=1, max_length=256)],
+    wait: Wait = 0,
 ) -> Studies:
     """List the studies with this accession number. The list is empty if none has arrived."""
-    uids = site.studies.with_accession(accession_number.strip())
-    results = filter(None, (current_result(site, uid) for uid in uids))
-    return Studies(studies=[show(site, result) for result in results])
+
+    def look() -> list[Result]:
+        return _results(site, site.studies.with_accession(accession_number.strip()))
+
+    return Studies(studies=await _settled(request, site, look, wait))
 
 
 @router.get("/{study_instance_uid}", dependencies=[needs(Scope.READ)])
-def get_study(site: ThisSite, study_instance_uid: StudyUid) -> Result:
+async def get_study(
+    request: Request, site: ThisSite, study_instance_uid: StudyUid, wait: Wait = 0
+) -> Result:
     """Get a study's latest result."""
-    result = current_result(site, study_instance_uid)
-    if result is None:
+    results = await _settled(request, site, lambda: _results(site, [study_instance_uid]), wait)
+    if not results:
         raise _unknown_study()
-    return show(site, result)
+    return results[0]
 
 
 @router.put("/{study_instance_uid}/label")
@@ -68,6 +79,22 @@ def put_label(
         site.labels.add(reading)
         site.audit.record("label_set", study=study and study.reference, token=token.name)
     return label
+
+
+def _results(site: Site, uids: list[str]) -> list[Result]:
+    return [result for uid in uids if (result := current_result(site, uid))]
+
+
+async def _settled(
+    request: Request, site: Site, look: Callable[[], list[Result]], seconds: float
+) -> list[Result]:
+    """A result counts as shown only once it is really on its way."""
+
+    def is_final(results: list[Result]) -> bool:
+        return bool(results) and all(result.status != "pending" for result in results)
+
+    results = await until(request, look, is_final, seconds)
+    return await run_in_threadpool(lambda: [show(site, result) for result in results])
 
 
 def _unknown_study() -> NotFoundError:

@@ -1,7 +1,7 @@
 """From images to a study's result. PACS, REST and `densa predict` all come through here."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -10,35 +10,71 @@ import numpy as np
 from birads import calibration, study
 from birads.density import Density
 from birads.header import Header, Side
+from birads.preprocess import Input
 from birads.reading import Reading
 from birads.reasons import Reason
-from birads.result import BreastResult, ImageResult, ImageWarning, Probabilities, Result
+from birads.result import (
+    BreastResult,
+    ImageResult,
+    ImageWarning,
+    ModelReference,
+    Probabilities,
+    Result,
+)
 from birads.split import identity
+from inference.backends.base import INT8
 from inference.model import Model
+from store.queue import Priority
 
 _BREASTS: dict[Side, Literal["left", "right"]] = {"L": "left", "R": "right"}
 
 
 @dataclass(frozen=True)
 class Scored:
-    """An image without its pixels. It has a score or a reason, never both."""
+    """An image without its pixels. It has a reason, or else an input and then its score."""
 
     header: Header | None
     voi: str | None
     reason: Reason | None
     score: float | None = None
+    backend: str | None = None
+    input: Input | None = None
 
 
-def score(reading: Reading, model: Model | Reason) -> Scored:
+def prepare(reading: Reading, model: Model | Reason) -> Scored:
     """In place of a model, pass the reason why there is none."""
     if reading.reason or reading.picture is None:
         return Scored(reading.header, reading.voi, reading.reason)
     if isinstance(model, Reason):
         return Scored(reading.header, reading.voi, model)
-    value = model.score(reading.picture)
-    if not math.isfinite(value):
-        return Scored(reading.header, reading.voi, Reason.MODEL_FAULT)
-    return Scored(reading.header, reading.voi, None, value)
+    return Scored(reading.header, reading.voi, None, input=model.prepare(reading.picture))
+
+
+def score(
+    prepared: Iterable[Scored], model: Model | Reason, priority: Priority = Priority.LIVE
+) -> list[Scored]:
+    """Score images as one batch."""
+    images = list(prepared)
+    if isinstance(model, Model):
+        inputs = {at: each.input for at, each in enumerate(images) if each.input is not None}
+        values, backend = model.score_all([*inputs.values()], priority)
+        for at, value in zip(inputs, values, strict=True):
+            if math.isfinite(value):
+                images[at] = replace(images[at], input=None, score=value, backend=backend)
+            else:
+                images[at] = replace(images[at], input=None, reason=Reason.MODEL_FAULT)
+    return images
+
+
+def score_and_assess(
+    prepared: Sequence[Scored], model: Model | Reason, priority: Priority = Priority.LIVE
+) -> Result:
+    """Near a cut point, the small error of int8 could change the category, so float decides."""
+    result = assess(score(prepared, model, priority), model)
+    is_rough = result.model is not None and result.model.backend == INT8
+    if result.borderline and is_rough and isinstance(model, Model) and model.exact:
+        return score_and_assess(prepared, model.exact, priority)
+    return result
 
 
 def assess(scored: Iterable[Scored], model: Model | Reason) -> Result:
@@ -54,7 +90,9 @@ def assess(scored: Iterable[Scored], model: Model | Reason) -> Result:
         "accession_number": next(filter(None, (each.accession_number for each in headers)), None),
     }
     if isinstance(model, Model):
-        known |= {"model": model.reference, "notice": model.manifest.notice}
+        backend = next(filter(None, (image.backend for image in images)), model.chain.name)
+        reference = ModelReference(id=model.manifest.id, backend=backend)
+        known |= {"model": reference, "notice": model.manifest.notice}
     reason = _objection(images, headers)
     if reason is None and isinstance(model, Model):
         return _assessed(images, model, known)

@@ -1,33 +1,103 @@
-"""A model's way at a site: validated on the site's test patients, then promoted."""
+"""A model's way at a site: validated on the site's test patients, calibrated, and promoted."""
 
 import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 
 from agent.home.site import Site
+from agent.workflows.kinds import LOADED, UPCOMING
+from agent.workflows.loading import load_float, load_model
 from agent.workflows.posting import assess_again, retake_corrections
+from birads.cohort import count_patients, sample_patients
+from birads.errors import DensaError, InputError, RefusedError
 from birads.split import Split
-from inference.model import Model
+from inference.calibrating import recalibrated, refit
+from inference.registry import refuse
 from inference.report import Report
 from inference.validation import validate
+from store import lock
+from store.database import timestamp
 
 log = logging.getLogger(__name__)
 
 _RESCORE = timedelta(days=7)
+_CALIBRATION_PATIENTS = 2000
+_WARM_UP_SECONDS = 60
+_JUDGE_AGAIN = timedelta(hours=1)
 
 
 def validate_model(site: Site, model_id: str) -> Report:
-    model = Model(site.models.bundle(model_id), site.settings.inference.backend)
-    report = validate(model, site.cohorts.select(Split.TEST), site.pictures)
+    """A serving model that cannot be loaded is no rival, and must not block its successor."""
+    serving, rival = site.models.serving_id(), None
+    serving = None if serving == model_id else serving
+    try:
+        rival = load_float(site, serving) if serving else None
+    except DensaError as error:
+        log.warning("The serving model is left out of the comparison. %s", error)
+    cohort = site.cohorts.select(Split.TEST)
+    report = validate(load_float(site, model_id), cohort, site.pictures, rival, serving)
     site.models.record_validation(model_id, report)
     return report
 
 
+def calibrate_model(site: Site, model_id: str) -> str:
+    """Return the new model's id. Test patients take no part, so they can still judge it."""
+    training, validation = (
+        sample_patients(site.cohorts.select(split), _CALIBRATION_PATIENTS)
+        for split in (Split.TRAIN, Split.VALIDATION)
+    )
+    patients, least = (
+        count_patients(training + validation),
+        site.live_settings.validation.min_patients,
+    )
+    if patients < least:
+        raise RefusedError(
+            f"The site has {patients} labelled patients beside its test patients, "
+            f"and validation.min_patients is {least}.",
+            "Import more labels.",
+        )
+    model, membership = load_float(site, model_id), site.membership()
+    if membership is None or membership.site not in model.manifest.training.patients:
+        training, validation = [], training + validation
+    fitted = refit(model, training, validation, site.pictures)
+    new_id = site.models.add(
+        recalibrated(site.models.bundle(model_id), fitted), None, unsigned=True
+    )
+    site.audit.record("model_calibrated", model=new_id, parent=model_id, patients=patients)
+    return new_id
+
+
 def promote_model(site: Site, model_id: str, force: str | None = None) -> None:
     """Promote a model that proves to run, and queue the recent studies that came without one."""
-    Model(site.models.bundle(model_id), site.settings.inference.backend)
-    site.models.promote(model_id, site.settings_file.load().validation, force)
+    if force is not None and not force.strip():
+        raise InputError("--force needs a reason.", "Say why: it goes into the audit log.")
+    models, floors = site.models, site.settings_file.load().validation
+    if force is None and models.serving_id() != model_id:
+        if models.is_outdated(models.get(model_id)):
+            validate_model(site, model_id)
+        refuse(entry := models.get(model_id), models.objection(entry, floors))
+    load_model(site, model_id)
+    with _warmed_up(site, model_id):
+        models.promote(model_id, floors, force)
     assess_again(site, site.studies.awaiting_model(datetime.now(UTC) - _RESCORE))
     retake_corrections(site)
+
+
+@contextmanager
+def _warmed_up(site: Site, model_id: str) -> Iterator[None]:
+    """Let a running daemon load the model first, so that no request waits for that."""
+    site.facts.set(UPCOMING, model_id)
+    deadline = time.monotonic() + _WARM_UP_SECONDS
+    try:
+        while lock.is_held(site.lock) and time.monotonic() < deadline:
+            if model_id in (site.facts.get(LOADED) or {}):
+                break
+            time.sleep(0.05)
+        yield
+    finally:
+        site.facts.set(UPCOMING, None)
 
 
 def roll_back_model(site: Site) -> str | None:
@@ -38,7 +108,7 @@ def roll_back_model(site: Site) -> str | None:
 
 
 def welcome_model(site: Site, model_id: str) -> None:
-    """Validate a model from a job, and promote it if it passes and the site wants that."""
+    """Validate a model from the coordinator, and promote it if it passes and the site so wants."""
     settings = site.settings_file.load().validation
     objection = validate_model(site, model_id).objection(settings)
     if objection:
@@ -48,3 +118,13 @@ def welcome_model(site: Site, model_id: str) -> None:
         log.info("Model %s has passed validation, and now serves.", model_id)
     else:
         log.info("Model %s has passed. To serve it, run `densa model promote`.", model_id)
+
+
+def can_be_judged_now(site: Site) -> str | None:
+    """The newest model, if it met too few test patients and the site now has enough."""
+    least, entries = site.live_settings.validation.min_patients, site.models.entries()
+    report = entries[-1].validation if entries and entries[-1].state == "validated" else None
+    if report is None or report.agreement.patients >= least:
+        return None
+    is_due = report.validated_at < timestamp(datetime.now(UTC) - _JUDGE_AGAIN)
+    return entries[-1].id if is_due and site.cohorts.count()[1][Split.TEST] >= least else None

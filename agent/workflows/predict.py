@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
-from agent.workflows.assess import Scored, assess, score
+from agent.workflows.assess import Scored, assess, prepare, score
 from birads.reasons import Reason
 from birads.result import Result
 from dicom_bridge.decoders import Decoders
+from inference.backends.base import MAX_BATCH
 from inference.model import Model
 
 
@@ -22,9 +24,12 @@ class Predictions:
 def predict_files(files: Sequence[Path], model: Model, decoders: Decoders) -> Predictions:
     studies: dict[str, list[Scored]] = {}
     unreadable = {}
-    for file, reading in zip(files, decoders.read_all(files), strict=True):
-        if reading.header is None:
-            unreadable[file] = reading.reason or Reason.UNREADABLE
+    prepared, scored = (prepare(each, model) for each in decoders.read_all(files)), []
+    while batch := score(islice(prepared, MAX_BATCH), model):
+        scored += batch
+    for file, image in zip(files, scored, strict=True):
+        if image.header is None:
+            unreadable[file] = image.reason or Reason.UNREADABLE
         else:
-            studies.setdefault(reading.header.study_instance_uid, []).append(score(reading, model))
+            studies.setdefault(image.header.study_instance_uid, []).append(image)
     return Predictions([assess(images, model) for images in studies.values()], unreadable)

@@ -4,14 +4,14 @@ import logging
 from collections.abc import Callable
 
 from agent.home.site import Site
-from agent.workflows.assess import assess, score
-from agent.workflows.kinds import ASSESS
+from agent.workflows.assess import prepare, score_and_assess
+from agent.workflows.kinds import ASSESS, SHADOW
 from agent.workflows.posting import post
 from birads.errors import DensaError
 from birads.reasons import Reason
 from birads.result import Result
 from inference.model import Model
-from store.queue import Job
+from store.queue import Job, Priority
 from store.site.spool import INGEST
 
 log = logging.getLogger(__name__)
@@ -34,12 +34,15 @@ def assess_stored(site: Site, is_receiving: Callable[[str], bool], job: Job) -> 
         site.queue.postpone(job, _RECHECK_SECONDS)
         return
     model, readings = serving_model(site), site.images.readings(uid)
-    result = assess([score(reading, model) for reading in readings], model)
+    result = score_and_assess([prepare(each, model) for each in readings], model, job.priority)
     patients = {reading.header.patient.id for reading in readings if reading.header}
     patient = (patients.pop() or None) if len(patients) == 1 else None
     result = result.model_copy(update={"study_instance_uid": uid})
     with site.db.transaction():
         post(site, site.studies.add_result(uid, result, patient), patient)
+        if job.priority is Priority.LIVE and site.models.shadow.model_id():
+            site.queue.put(SHADOW, uid, Priority.BACKGROUND)
+    site.result_count += 1
 
 
 def current_result(site: Site, uid: str) -> Result | None:

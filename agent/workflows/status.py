@@ -6,9 +6,9 @@ from typing import Any
 
 from agent.home.site import Site
 from agent.workflows.backfill.progress import Progress, progress_of
-from agent.workflows.kinds import ALONE, ASSESS, CONNECTION, FAILED_SYNTAXES
+from agent.workflows.kinds import ALONE, ASSESS, CONNECTION, FAILED_SYNTAXES, LOADED
 from birads.screening import ADMITTED_BY
-from birads.split import Split
+from birads.split import TEST_SHARE, Split
 from federation.gate import SENT
 from store import lock
 from store.site.outbox import State
@@ -70,7 +70,10 @@ class Federation:
 
 @dataclass(frozen=True)
 class Status:
-    """``admitted_by`` names the setting that decides about a reason in ``images.set_aside``."""
+    """``admitted_by`` names the setting that decides about a reason in ``images.set_aside``.
+
+    ``patients_needed`` is about how many more labelled patients it takes to validate a model.
+    """
 
     site: str
     running: bool
@@ -87,6 +90,10 @@ class Status:
     patients: dict[Split, int]
     model: str | None
     model_objection: str | None
+    backend: str | None
+    shadow: str | None
+    alerts: list[str]
+    patients_needed: int
     failing_jobs: int
     federation: Federation | None
     sent: dict[str, Sent]
@@ -102,6 +109,8 @@ def status_of(site: Site) -> Status:
         federation = Federation(
             membership.address, membership.site, connection, site.facts.get(ALONE)
         )
+    loaded = (site.facts.get(LOADED) if running else None) or {}
+    lacking = max(site.settings.validation.min_patients - patients[Split.TEST], 0)
     return Status(
         site=site.settings.site,
         running=running,
@@ -123,6 +132,10 @@ def status_of(site: Site) -> Status:
         patients=patients,
         model=serving,
         model_objection=_objection(site, serving) if serving else None,
+        backend=loaded.get(serving, {}).get("backend"),
+        shadow=site.models.shadow.model_id(),
+        alerts=[*(each for state in loaded.values() for each in state["alerts"]), *_ungated(site)],
+        patients_needed=round(lacking / TEST_SHARE),
         failing_jobs=site.queue.count_failing(),
         federation=federation,
         sent={kind: Sent(*totals) for kind, totals in site.audit.totals(SENT).items()},
@@ -133,6 +146,16 @@ def _objection(site: Site, serving: str) -> str | None:
     """Why the model that serves does not pass, if it was promoted by force."""
     report = site.models.get(serving).validation
     return report.objection(site.settings.validation) if report else "it was not validated"
+
+
+def _ungated(site: Site) -> list[str]:
+    """A backend that was chosen by name serves even if it has failed the gate."""
+    serving, named = site.models.serving_id(), site.settings.inference.backend
+    return [
+        f"inference.backend is {named}, although {trial.objection}. Choose auto."
+        for trial in (site.tuning.trials(serving) if serving and named != "auto" else [])
+        if trial.backend == named and trial.is_conclusive and trial.objection
+    ]
 
 
 def _disk(site: Site) -> Disk:

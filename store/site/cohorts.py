@@ -57,6 +57,20 @@ class Cohorts:
             for example in self._images(study, UNLABELLED)
         ]
 
+    def latest(self, count: int) -> Cohort:
+        """The usable images of the studies that arrived last, newest first and without labels."""
+        studies = filter(None, map(Joins(self._db).study, self.latest_studies(count)))
+        return [example for study in studies for example in self._images(study, UNLABELLED)]
+
+    def latest_studies(self, count: int) -> list[str]:
+        rows = self._db.rows(
+            """SELECT uid FROM studies
+               WHERE EXISTS (SELECT 1 FROM images WHERE study_uid = uid AND reason IS NULL)
+               ORDER BY rowid DESC LIMIT ?""",
+            [count],
+        )
+        return [row["uid"] for row in rows]
+
     def count(self) -> tuple[int, dict[Split, int]]:
         """The number of labelled studies, and of the patients that each split can use.
 

@@ -274,3 +274,31 @@ def _frozen_cohorts(db: Database) -> None:
             PRIMARY KEY (name, split, study_uid, picture)
         ) WITHOUT ROWID;
     """)
+
+
+@migrations(name="005_shadows_and_trials")
+def _shadows_and_trials(db: Database) -> None:
+    db.executescript("""
+        ALTER TABLE models ADD COLUMN parent TEXT;
+        CREATE TABLE trials (
+            model_id TEXT NOT NULL REFERENCES models,
+            host TEXT NOT NULL,
+            backend TEXT NOT NULL,
+            body TEXT NOT NULL,
+            PRIMARY KEY (model_id, backend)
+        );
+        CREATE TABLE shadows (
+            id INTEGER PRIMARY KEY,
+            model_id TEXT NOT NULL REFERENCES models,
+            started_at TEXT NOT NULL,
+            ended_at TEXT
+        );
+        CREATE TABLE shadow_results (
+            model_id TEXT NOT NULL REFERENCES models,
+            study_uid TEXT NOT NULL REFERENCES studies,
+            density TEXT,
+            served TEXT,
+            scored_at TEXT NOT NULL,
+            PRIMARY KEY (model_id, study_uid)
+        ) WITHOUT ROWID;
+    """)

@@ -74,7 +74,7 @@ def another(image, name, **attributes):
     return copy
 
 
-def enter(site, accession, patient, uid=None, issuer=""):
+def enter(site, accession, patient, uid=None, issuer="", picture=None):
     """Put a one-image study straight into the store, and return its UID."""
     uid = uid or generate_uid(entropy_srcs=[accession, patient, issuer])
     header = Header(
@@ -84,6 +84,7 @@ def enter(site, accession, patient, uid=None, issuer=""):
         patient=Patient(id=patient, issuer=issuer),
         acquisition=Acquisition(laterality="L", view="CC"),
     )
-    picture = np.random.default_rng(list(patient.encode())).integers(0, 9, (4, 4), np.uint16)
+    if picture is None:
+        picture = np.random.default_rng(list(patient.encode())).integers(0, 9, (4, 4), np.uint16)
     site.images.add(Reading(header, picture), lambda _: None)
     return uid

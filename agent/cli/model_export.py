@@ -1,0 +1,78 @@
+"""`densa model export`."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from agent.cli.options import AnyHome, ModelId, open_site
+from agent.terminal import say, size
+from birads.errors import InputError, RefusedError
+
+app = typer.Typer()
+
+
+class Format(StrEnum):
+    ONNX = "onnx"
+    ENGINE = "engine"
+    BUNDLE = "bundle"
+
+
+class Precision(StrEnum):
+    FP32 = "fp32"
+    FP16 = "fp16"
+    INT8 = "int8"
+
+
+@app.command()
+def export(
+    out: Annotated[Path, typer.Option(metavar="PATH", help="A new file, or folder for a bundle.")],
+    model: ModelId = None,
+    kind: Annotated[Format, typer.Option("--format", help="engine is TensorRT's.")] = Format.ONNX,
+    precision: Annotated[Precision, typer.Option(help="int8 is for ONNX.")] = Precision.FP32,
+    folder: Annotated[
+        Path | None, typer.Option("--model", metavar="BUNDLE", help="In place of a site's model.")
+    ] = None,
+    home: AnyHome = None,
+) -> None:
+    """Write a model as ONNX, as a TensorRT engine, or as a whole bundle."""
+    from agent.workflows.loading import int8_graph
+    from inference.bundle import Bundle
+    from inference.exporting import description, exported
+    from store import files
+
+    facts = out.with_name(f"{out.name}.json")
+    _check(kind, precision, out, facts)
+    if folder and not model and precision is not Precision.INT8:
+        site, bundle = None, Bundle.read(folder)
+    elif home and not folder:
+        site = open_site(home)
+        bundle = site.models.bundle(site.models.get(model).id)
+    else:
+        raise typer.BadParameter("Give --home, or else --model without an ID and without int8.")
+    if kind is Format.BUNDLE:
+        files.write_folder(out, bundle.files)
+        say(f"Wrote model {bundle.manifest.id} to {out}.")
+    else:
+        if site and precision is Precision.INT8:
+            content = int8_graph(site, bundle)
+        else:
+            content = exported(bundle, kind is Format.ENGINE, precision is Precision.FP16)
+        out.parent.mkdir(parents=True, exist_ok=True)
+        files.write(out, content)
+        files.write(facts, description(bundle.manifest, precision))
+        say(f"Wrote model {bundle.manifest.id} to {out} ({size(len(content))}), and {facts.name}.")
+    if site:
+        site.audit.record(
+            "model_exported", model=bundle.manifest.id, format=kind, precision=precision
+        )
+
+
+def _check(kind: Format, precision: Precision, *paths: Path) -> None:
+    allowed = {Format.BUNDLE: ["fp32"], Format.ENGINE: ["fp32", "fp16"]}.get(kind, list(Precision))
+    if precision not in allowed:
+        raise InputError(f"There is no {kind} in {precision}.", f"Choose {' or '.join(allowed)}.")
+    for path in paths:
+        if path.exists():
+            raise RefusedError(f"{path} exists, and is untouched.", "Choose another --out.")

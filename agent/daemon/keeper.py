@@ -1,0 +1,74 @@
+"""Keep the right models warm, on their best backends, and tell the other processes about them."""
+
+import ctypes
+import logging
+from typing import Any
+
+from agent.home.site import Site
+from agent.workflows.kinds import LOADED, TUNE, UPCOMING, VALIDATE
+from agent.workflows.models import can_be_judged_now
+from agent.workflows.tuning import is_tuning_due
+from birads.errors import DensaError
+from dicom_bridge.decoders import Decoders
+
+log = logging.getLogger(__name__)
+
+
+class Keeper:
+    def __init__(self, site: Site, *pools: Decoders) -> None:
+        self._site = site
+        self._cold = list(pools)
+        self._told: dict[str, Any] = {}
+        for fact in (LOADED, UPCOMING):
+            site.facts.set(fact, None)
+
+    def step(self) -> None:
+        site = self._site
+        # In this order, a model that is being promoted is always among them.
+        ids = site.facts.get(UPCOMING), site.models.shadow.model_id(), site.models.serving_id()
+        wanted = [each for each in reversed(ids) if each]
+        site.serving.keep_only(wanted)
+        states = {model_id: self._state(model_id) for model_id in wanted}
+        if states != self._told:
+            self._tell(states)
+            _return_free_memory()
+        while wanted and self._cold:
+            self._cold.pop().warm_up()
+
+    def queue_what_is_due(self) -> None:
+        site, serving = self._site, self._site.models.serving_id()
+        due = {
+            TUNE: serving if serving and is_tuning_due(site, serving) else None,
+            VALIDATE: can_be_judged_now(site),
+        }
+        for kind, model_id in due.items():
+            if model_id and not site.queue.holds(kind, model_id):
+                site.queue.put(kind, model_id)
+
+    def _state(self, model_id: str) -> dict[str, Any]:
+        try:
+            chain = self._site.serving.renew(model_id).chain
+        except DensaError as error:
+            return {"backend": None, "alerts": [f"Model {model_id} cannot be loaded. {error}"]}
+        alerts = [
+            f"Model {model_id} runs on {chain.name}, since {name} has failed: {cause}."
+            for name, cause in dict(chain.faults).items()
+        ]
+        return {"backend": chain.name, "alerts": alerts}
+
+    def _tell(self, states: dict[str, Any]) -> None:
+        with self._site.db.transaction():
+            self._site.facts.set(LOADED, states)
+            for model_id, state in states.items():
+                if state != self._told.get(model_id):
+                    self._site.audit.record("model_loaded", model=model_id, **state)
+                    for alert in state["alerts"]:
+                        log.error("%s", alert)
+                    if not state["alerts"]:
+                        log.info("Model %s is ready on %s.", model_id, state["backend"])
+        self._told = states
+
+
+def _return_free_memory() -> None:
+    """Loading a graph takes several times its size for a moment, and glibc would keep that."""
+    ctypes.CDLL(None).malloc_trim(0)

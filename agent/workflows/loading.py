@@ -1,0 +1,51 @@
+"""Load one of a site's models outside the daemon, and quantise it on the site's images."""
+
+from contextlib import suppress
+
+from agent.home.site import Site
+from birads.cohort import Cohort
+from birads.manifest import GRAPH
+from birads.preprocess import preprocess
+from inference.backends.base import CPU, INT8, BackendChoice, BackendError, cause_of
+from inference.backends.opening import int8_key
+from inference.bundle import Bundle
+from inference.model import Model, Setup
+from store.site.pictures import DamagedPictureError
+
+QUANTISING_STUDIES = 32
+
+
+def load_model(site: Site, model_id: str, backend: BackendChoice | None = None) -> Model:
+    """By default on the backend that the daemon would take."""
+    bundle, backend = site.models.bundle(model_id), backend or site.settings.inference.backend
+    if backend == INT8:
+        int8_graph(site, bundle)
+    return Model(bundle, backend, Setup(site.tuning.trials(model_id), site.tuning.cache(model_id)))
+
+
+def load_float(site: Site, model_id: str) -> Model:
+    """Figures are those of the float graph. The gate holds every other backend close to it."""
+    backend: BackendChoice = CPU if site.settings.inference.backend in (CPU, INT8) else "auto"
+    return Model(site.models.bundle(model_id), backend, Setup())
+
+
+def int8_graph(site: Site, bundle: Bundle, cohort: Cohort | None = None) -> bytes:
+    """The cached graph, or with a ``cohort`` a new one. No trial holds for a new graph."""
+    from inference.backends.quantising import quantised
+
+    model_id, inputs = bundle.manifest.id, []
+    cache = site.tuning.cache(model_id)
+    if cohort is None and (graph := cache.get(*int8_key())):
+        return graph
+    for example in cohort or site.cohorts.latest(QUANTISING_STUDIES):
+        with suppress(DamagedPictureError):
+            inputs.append(preprocess(site.pictures.load(example.picture), bundle.manifest.recipe))
+    if not inputs:
+        raise BackendError(INT8, "the site has no images yet to quantise the model on")
+    try:
+        graph = quantised(bundle.files[GRAPH], inputs, site.scratch)
+    except Exception as error:
+        raise BackendError(INT8, cause_of(error)) from None
+    site.tuning.forget(model_id)
+    cache.put(graph, *int8_key())
+    return graph

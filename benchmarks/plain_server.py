@@ -1,0 +1,36 @@
+"""The peer of `benchmarks.serving`: the same model behind FastAPI, pydicom and torch."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pydicom
+import torch
+from fastapi import FastAPI, UploadFile
+
+from benchmarks.decoding import peer
+from benchmarks.scoring import eager
+from birads.calibration import probabilities
+from birads.preprocess import as_batch, preprocess
+from birads.study import breast_means, category, denser
+from inference.bundle import Bundle
+
+_bundle = Bundle.read(Path(os.environ["BUNDLE"]))
+_manifest, _network = _bundle.manifest, eager(_bundle)
+# With a worker for each core, more threads would only get in each other's way.
+torch.set_num_threads(max((os.cpu_count() or 1) // 2, 1))
+
+app = FastAPI()
+
+
+@app.post("/v1/predictions")
+def predict(file: list[UploadFile]) -> dict[str, str]:
+    sides = [pydicom.dcmread(each.file, stop_before_pixels=True).ImageLaterality for each in file]
+    for each in file:
+        each.file.seek(0)
+    pictures = [(peer(each.file, "gdcm") * 65535).astype(np.uint16) for each in file]
+    batch = as_batch(np.stack([preprocess(each, _manifest.recipe) for each in pictures]))
+    with torch.inference_mode():
+        scores = _network(torch.from_numpy(batch))[0].numpy()
+    breasts = breast_means(probabilities(scores, _manifest.calibration), sides)
+    return {"density": category(denser(breasts))}

@@ -1,0 +1,1 @@
+"""What runs a graph: TensorRT, and ONNX Runtime on CUDA or the CPU."""

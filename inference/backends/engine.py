@@ -1,0 +1,46 @@
+"""Build a TensorRT engine. TensorRT reports a failure by its return value, so each is checked."""
+
+from typing import Any
+
+from birads.manifest import GRAPH_INPUT
+from inference.backends.base import MAX_BATCH, Shape
+from inference.backends.cache import Cache
+from inference.backends.precision import halved
+
+PROFILE = (1, 4, MAX_BATCH)
+"""The least, the usual and the largest batch."""
+
+_WORKSPACE_BYTES = 1 << 30
+
+
+def cached_engine(
+    trt: Any, graph: bytes, shape: Shape, half: bool, cache: Cache, gpu: str
+) -> bytes:
+    """An engine runs only on its kind of GPU, under its version of TensorRT."""
+    key = "engine", trt.__name__, trt.__version__, gpu, half, PROFILE, shape
+    if (engine := cache.get(*key)) is None:
+        cache.put(engine := build_engine(trt, graph, shape, half), *key)
+    return engine
+
+
+def build_engine(trt: Any, graph: bytes, shape: Shape, half: bool) -> bytes:
+    """Networks are strongly typed, so half precision comes from the graph and not from a flag."""
+    logger = trt.Logger(trt.Logger.ERROR)
+    builder = trt.Builder(logger)
+    network = builder.create_network(0)
+    parser = trt.OnnxParser(network, logger)
+    if not parser.parse(halved(graph) if half else graph):
+        faults = "; ".join(parser.get_error(at).desc() for at in range(parser.num_errors))
+        raise RuntimeError(f"TensorRT cannot read the graph ({faults})")
+    config = builder.create_builder_config()
+    config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, _WORKSPACE_BYTES)
+    if not half:
+        config.clear_flag(trt.BuilderFlag.TF32)
+    profile = builder.create_optimization_profile()
+    profile.set_shape(GRAPH_INPUT, *((count, 1, *shape) for count in PROFILE))
+    if config.add_optimization_profile(profile) < 0:
+        raise RuntimeError("TensorRT refuses the range of batch sizes")
+    engine = builder.build_serialized_network(network, config)
+    if engine is None:
+        raise RuntimeError("TensorRT cannot build an engine")
+    return bytes(engine)

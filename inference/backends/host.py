@@ -1,0 +1,75 @@
+"""What this host has to run a graph with. Only `start_cuda` calls the driver."""
+
+import ctypes
+import hashlib
+import os
+import re
+from functools import cache
+from importlib import metadata
+from importlib.util import find_spec
+from pathlib import Path
+
+from inference.backends.base import CPU, CUDA, INT8, NAMES, Name
+
+DRIVER = "libcuda.so.1"
+NO_DRIVER = "there is no NVIDIA driver"
+NO_TENSORRT = "TensorRT is not installed; it comes with Densa's extra `tensorrt`"
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0))
+
+
+def has_int8_dot_products() -> bool:
+    return not {"avx512_vnni", "avx_vnni", "asimd"}.isdisjoint(_vector_instructions())
+
+
+def has_driver() -> bool:
+    try:
+        ctypes.CDLL(DRIVER)
+    except OSError:
+        return False
+    return True
+
+
+def start_cuda() -> None:
+    """Come here first: without a working driver, TensorRT can crash its process."""
+    if not has_driver():
+        raise RuntimeError(NO_DRIVER)
+    if status := ctypes.CDLL(DRIVER).cuInit(0):
+        raise RuntimeError(f"the NVIDIA driver finds no usable GPU (CUDA error {status})")
+
+
+def tensorrt_module() -> str | None:
+    """TensorRT for RTX has the same interface, and builds engines even without a GPU."""
+    return next(filter(find_spec, ("tensorrt", "tensorrt_rtx")), None)
+
+
+def lacks(name: Name) -> str | None:
+    """What is missing for a backend, if anything."""
+    if name in (CPU, INT8):
+        return None
+    if not has_driver():
+        return NO_DRIVER
+    return None if name == CUDA or tensorrt_module() else NO_TENSORRT
+
+
+def available() -> list[Name]:
+    return [name for name in NAMES if not lacks(name)]
+
+
+@cache
+def fingerprint() -> str:
+    """A hash of what a backend's numbers and speed depend on: processor, GPUs and libraries."""
+    facts = _vector_instructions()
+    driver = Path("/proc/driver/nvidia")
+    for path in sorted([*driver.glob("version"), *driver.glob("gpus/*/information")]):
+        facts.append(path.read_text().partition("\n")[0])
+    for name in ("onnxruntime", "onnxruntime-gpu", "tensorrt-cu13", "tensorrt-rtx-cu13"):
+        facts += [f"{name} {each.version}" for each in metadata.distributions(name=name)]
+    return hashlib.sha256("\n".join(facts).encode()).hexdigest()[:16]
+
+
+def _vector_instructions() -> list[str]:
+    found = re.findall(r"\b(?:avx|amx|asimd|i8mm|sve)\w*", Path("/proc/cpuinfo").read_text())
+    return sorted(set(found))

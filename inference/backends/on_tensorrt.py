@@ -1,0 +1,73 @@
+"""Run a TensorRT engine. Its buffers last as long as its process; see `remote`."""
+
+import ctypes
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from birads.manifest import GRAPH_FEATURES, GRAPH_INPUT, GRAPH_SCORES
+from inference.backends.base import MAX_BATCH, Shape
+
+
+class OnTensorRt:
+    """``cuda`` is the module cuda.bindings.runtime."""
+
+    batch_size = MAX_BATCH
+
+    def __init__(self, trt: Any, cuda: Any, engine: bytes, shape: Shape) -> None:
+        self._cuda = cuda
+        # Each of these must outlive the next.
+        self._logger = trt.Logger(trt.Logger.ERROR)
+        self._runtime = trt.Runtime(self._logger)
+        self._engine = _need(self._runtime.deserialize_cuda_engine(engine), "load the engine")
+        self._context = _need(self._engine.create_execution_context(), "get GPU memory")
+        self._stream = checked(cuda.cudaStreamCreate())
+        self._set_shape((MAX_BATCH, 1, *shape))
+        self._buffers = {}
+        for name in (GRAPH_INPUT, GRAPH_SCORES, GRAPH_FEATURES):
+            buffer = self._buffers[name] = _Buffer(
+                cuda, tuple(self._context.get_tensor_shape(name))
+            )
+            _need(self._context.set_tensor_address(name, buffer.on_gpu), f"bind {name}")
+
+    def run(self, batch: NDArray[np.float32]) -> NDArray[np.float32]:
+        cuda, stream, kinds = self._cuda, self._stream, self._cuda.cudaMemcpyKind
+        images, scores = self._buffers[GRAPH_INPUT], self._buffers[GRAPH_SCORES]
+        images.array[: len(batch)] = batch
+        self._set_shape(batch.shape)
+        inward = images.on_gpu, images.pinned, batch.nbytes, kinds.cudaMemcpyHostToDevice
+        checked(cuda.cudaMemcpyAsync(*inward, stream))
+        _need(self._context.execute_async_v3(int(stream)), "run the engine")
+        outward = scores.pinned, scores.on_gpu, scores.array.nbytes, kinds.cudaMemcpyDeviceToHost
+        checked(cuda.cudaMemcpyAsync(*outward, stream))
+        checked(cuda.cudaStreamSynchronize(stream))
+        return np.array(scores.array[: len(batch)], np.float32)
+
+    def _set_shape(self, shape: tuple[int, ...]) -> None:
+        _need(self._context.set_input_shape(GRAPH_INPUT, shape), "take the batch")
+
+
+class _Buffer:
+    """Page-locked host memory, which the GPU copies from directly, and its twin on the GPU."""
+
+    def __init__(self, cuda: Any, shape: tuple[int, ...]) -> None:
+        floats = ctypes.c_float * prod(shape)
+        self.pinned: int = checked(cuda.cudaMallocHost(ctypes.sizeof(floats)))
+        self.on_gpu: int = checked(cuda.cudaMalloc(ctypes.sizeof(floats)))
+        self.array = np.ctypeslib.as_array(floats.from_address(self.pinned)).reshape(shape)
+
+
+def checked(returned: tuple[Any, ...]) -> Any:
+    """CUDA's bindings return a status, and then the value if there is one."""
+    status, *value = returned
+    if status != 0:
+        raise RuntimeError(f"CUDA reports {status.name}")
+    return value[0] if value else None
+
+
+def _need(value: Any, action: str) -> Any:
+    if value is None or value is False:
+        raise RuntimeError(f"TensorRT could not {action}")
+    return value

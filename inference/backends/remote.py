@@ -1,0 +1,74 @@
+"""A backend in a child process.
+
+After a fault, CUDA stays unusable until its process ends, and a driver can crash or hang whoever
+calls it. So the daemon never starts CUDA. Ending the child also frees all of its GPU memory.
+"""
+
+import subprocess
+import sys
+import weakref
+from contextlib import suppress
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from birads.value import Value
+from inference.backends.base import MAX_BATCH, Name, Shape
+
+DONE, FAILED = b"+", b"-"
+"""An answer is one of these, and then the scores or the cause."""
+
+RUN_SECONDS = 20.0
+_START_SECONDS = 1800.0  # it may have to build an engine
+
+
+class Order(Value):
+    name: Name
+    shape: Shape
+    cache: Path | None
+
+
+class Remote:
+    batch_size = MAX_BATCH
+
+    def __init__(self, order: Order, graph: bytes) -> None:
+        self._pipe, theirs = Pipe()
+        with theirs:
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "inference.backends.worker", str(theirs.fileno())],
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                process_group=0,
+            )
+        self._end = weakref.finalize(self, _end, self.process, self._pipe)
+        self._ask(_START_SECONDS, order.model_dump_json().encode(), graph)
+
+    def run(self, batch: NDArray[np.float32]) -> NDArray[np.float32]:
+        return np.frombuffer(self._ask(RUN_SECONDS, batch.tobytes()), np.float32)
+
+    def _ask(self, seconds: float, *messages: bytes) -> bytes:
+        try:
+            for message in messages:
+                self._pipe.send_bytes(message)
+            if self._pipe.poll(seconds):
+                answer = self._pipe.recv_bytes()
+            else:
+                answer = FAILED + f"it gave no answer in {seconds:.0f} s".encode()
+        except (EOFError, OSError):
+            answer = FAILED + b"its process has ended"
+        if answer.startswith(FAILED):
+            self._end()
+            raise RuntimeError(answer[1:].decode())
+        return answer[1:]
+
+
+def _end(process: subprocess.Popen[bytes], pipe: Connection) -> None:
+    """A process that hangs in the driver may outlast its kill, so the wait is short."""
+    pipe.close()
+    process.kill()
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(1)

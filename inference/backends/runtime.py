@@ -1,0 +1,82 @@
+"""ONNX Runtime, on the CPU or on CUDA."""
+
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from importlib import metadata
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from birads.manifest import GRAPH_INPUT, GRAPH_SCORES
+from inference.backends import host
+from inference.backends.base import MAX_BATCH
+
+_MAX_THREADS = 8
+
+
+class OnCpu:
+    """Each image of a batch gets a thread of its own.
+
+    That scales better than splitting each operator among threads that sleep while they wait, and
+    threads that spin would take the cores from the decoders. It also keeps a score independent of
+    the other images in its batch, to the last bit.
+    """
+
+    def __init__(self, graph: bytes) -> None:
+        self.batch_size = min(2 * host.cores(), MAX_BATCH)
+        self._session = session_for(graph, "CPUExecutionProvider", {})
+
+    def run(self, batch: NDArray[np.float32]) -> NDArray[np.float32]:
+        scores = _threads().map(lambda image: _scores(self._session, image[np.newaxis]), batch)
+        return np.concatenate(list(scores))
+
+
+class OnCuda:
+    batch_size = MAX_BATCH
+
+    def __init__(self, graph: bytes) -> None:
+        import onnxruntime
+
+        onnxruntime.preload_dlls()
+        # Training shares the GPU, so the arena takes no more than it needs.
+        options = {"use_tf32": 0, "arena_extend_strategy": "kSameAsRequested"}
+        self._session = session_for(graph, "CUDAExecutionProvider", options)
+
+    def run(self, batch: NDArray[np.float32]) -> NDArray[np.float32]:
+        return _scores(self._session, batch)
+
+
+def session_for(graph: bytes, provider: str, options: dict[str, Any]) -> Any:
+    import onnxruntime
+
+    _refuse_two_runtimes()
+    settings = onnxruntime.SessionOptions()
+    settings.log_severity_level = 4
+    settings.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(
+        graph, settings, providers=[(provider, options)], enable_fallback=0
+    )
+    # Asked for a provider that does not load, ONNX Runtime takes the CPU without raising.
+    if session.get_providers()[0] != provider:
+        raise RuntimeError(f"ONNX Runtime could not load {provider}")
+    return session
+
+
+def _scores(session: Any, batch: NDArray[np.float32]) -> NDArray[np.float32]:
+    (scores,) = session.run([GRAPH_SCORES], {GRAPH_INPUT: batch})
+    return np.asarray(scores, np.float32).reshape(len(batch))
+
+
+@cache
+def _threads() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(min(host.cores(), _MAX_THREADS))
+
+
+def _refuse_two_runtimes() -> None:
+    """The two distributions write the same folder, so one silently damages the other."""
+    if all(any(metadata.distributions(name=name)) for name in ("onnxruntime", "onnxruntime-gpu")):
+        raise RuntimeError(
+            "both onnxruntime and onnxruntime-gpu are installed; uninstall both, "
+            "then install Densa again"
+        )

@@ -1,0 +1,62 @@
+"""The child's side of `remote`: score batches until the parent hangs up."""
+
+import os
+import resource
+import sys
+from contextlib import suppress
+from importlib import import_module
+from multiprocessing.connection import Connection
+
+import numpy as np
+
+from inference.backends import host
+from inference.backends.base import CPU, CUDA, MAX_BATCH, TENSORRT_FP16, Backend, cause_of
+from inference.backends.cache import Cache
+from inference.backends.engine import cached_engine
+from inference.backends.on_tensorrt import OnTensorRt, checked
+from inference.backends.remote import DONE, FAILED, Order
+from inference.backends.runtime import OnCpu, OnCuda
+
+_TOLERANCE = 1e-3
+
+
+def serve(parent: Connection) -> None:
+    order, graph = Order.model_validate_json(parent.recv_bytes()), parent.recv_bytes()
+    backend = _open(order, graph)
+    # The largest batch takes its GPU memory now, before training can.
+    probe = np.random.default_rng(0).random((MAX_BATCH, 1, *order.shape), np.float32)
+    scores = backend.run(probe)[:1]
+    if order.name != TENSORRT_FP16 and not np.allclose(
+        scores, OnCpu(graph).run(probe[:1]), _TOLERANCE, _TOLERANCE
+    ):
+        raise RuntimeError("its scores differ from the CPU's")
+    del graph
+    parent.send_bytes(DONE)
+    while True:
+        batch = np.frombuffer(parent.recv_bytes(), np.float32).reshape(-1, 1, *order.shape)
+        parent.send_bytes(DONE + backend.run(batch).tobytes())
+
+
+def _open(order: Order, graph: bytes) -> Backend:
+    if order.name == CPU:
+        return OnCpu(graph)
+    host.start_cuda()
+    if order.name == CUDA:
+        return OnCuda(graph)
+    trt, cuda = import_module(host.tensorrt_module() or ""), import_module("cuda.bindings.runtime")
+    gpu = checked(cuda.cudaGetDeviceProperties(0))
+    kind = f"{gpu.name!r} {gpu.major}.{gpu.minor}"
+    half = order.name == TENSORRT_FP16
+    engine = cached_engine(trt, graph, order.shape, half, Cache(order.cache), kind)
+    return OnTensorRt(trt, cuda, engine, order.shape)
+
+
+if __name__ == "__main__":
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core file would hold patient data
+    pipe = Connection(int(sys.argv[1]))
+    try:
+        serve(pipe)
+    except Exception as error:
+        with suppress(OSError):
+            pipe.send_bytes(FAILED + cause_of(error).encode())
+        os._exit(1)  # TensorRT's destructors can crash without a working driver

@@ -1,0 +1,39 @@
+"""Score a site's stored images with several models, reading each picture once."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from birads.calibration import Floats
+from birads.cohort import Cohort
+from birads.errors import DensaError
+from birads.preprocess import Input, preprocess
+from inference.backends.base import MAX_BATCH
+from inference.model import Model
+from store.site.pictures import DamagedPictureError, Pictures
+
+
+def score_cohort(
+    models: Sequence[Model], cohort: Cohort, pictures: Pictures
+) -> tuple[Cohort, list[Floats]]:
+    """Return the images whose pictures can be read, and each model's scores for them."""
+    recipes = {model.manifest.recipe for model in models}
+    readable: Cohort = []
+    scores: list[list[float]] = [[] for _ in models]
+    for start in range(0, len(cohort), MAX_BATCH):
+        inputs: dict[object, list[Input]] = {recipe: [] for recipe in recipes}
+        for example in cohort[start : start + MAX_BATCH]:
+            with suppress(DamagedPictureError):
+                picture = pictures.load(example.picture)
+                readable.append(example)
+                for recipe in recipes:
+                    inputs[recipe].append(preprocess(picture, recipe))
+        for model, found in zip(models, scores, strict=True):
+            found += model.score_all(inputs[model.manifest.recipe])[0]
+    return readable, [np.array(each) for each in scores]
+
+
+def require_finite(scores: Floats) -> None:
+    if not np.isfinite(scores).all():
+        raise DensaError("The model gives scores that are not numbers.", "Do not use it.")

@@ -1,0 +1,70 @@
+"""Try each backend on a site's own studies, beside the float graph on the CPU."""
+
+import time
+from collections.abc import Mapping, Sequence
+from statistics import median
+
+import numpy as np
+
+from birads.calibration import Floats
+from birads.cohort import Cohort
+from birads.preprocess import Input
+from birads.study import category, is_borderline, study_distributions
+from inference.backends.base import CPU, INT8, Name
+from inference.choosing import Trial
+from inference.cohort_scores import score_cohort
+from inference.model import Model
+from store.database import timestamp
+from store.site.pictures import Pictures
+
+_REPEATS = 9
+
+
+def try_backends(models: Mapping[Name, Model], cohort: Cohort, pictures: Pictures) -> list[Trial]:
+    """``models`` has one bundle on each backend, the CPU's among them."""
+    cohort, scores = score_cohort([*models.values()], cohort, pictures)
+    calibration = models[CPU].manifest.calibration
+    found = {
+        name: study_distributions(cohort, each, calibration)
+        for name, each in zip(models, scores, strict=True)
+    }
+    recipe = models[CPU].manifest.recipe
+    seconds = _time_study(models, [np.full(recipe.shape, 128, np.uint8)] * 4)
+    again = {at for at, each in enumerate(found.get(INT8, [])) if is_borderline(each)}
+    for at in again:  # as in serving, float scores these a second time
+        found[INT8][at] = found[CPU][at]
+        seconds[INT8] += seconds[CPU] / len(found[CPU])
+    return [
+        _compare(name, found[name], found[CPU], seconds[name], model.chain.faults.get(name))
+        for name, model in models.items()
+    ]
+
+
+def _time_study(models: Mapping[Name, Model], inputs: Sequence[Input]) -> dict[Name, float]:
+    """The median seconds. The backends take turns, so that a busy spell slows them all."""
+    seconds: dict[Name, list[float]] = {name: [] for name in models}
+    for _ in range(_REPEATS):
+        for name, model in models.items():
+            start = time.perf_counter()
+            model.score_all(inputs)
+            seconds[name].append(time.perf_counter() - start)
+    return {name: median(each) for name, each in seconds.items()}
+
+
+def _compare(
+    name: Name, ours: list[Floats], expected: list[Floats], seconds: float, fault: str | None
+) -> Trial:
+    pairs = list(zip(ours, expected, strict=True))
+    gaps = [float(abs(one - other).max()) for one, other in pairs]
+    if not np.isfinite(gaps).all():
+        fault = "the model gives scores that are not numbers"
+    if fault:
+        return Trial(backend=name, tried_at=timestamp(), fault=fault)
+    return Trial(
+        backend=name,
+        tried_at=timestamp(),
+        studies=len(pairs),
+        same=sum(category(one) == category(other) for one, other in pairs),
+        deviation=sum(gaps) / max(len(gaps), 1),
+        seconds=seconds,
+    )
