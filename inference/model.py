@@ -42,12 +42,12 @@ class Model:
         if setup is None:
             bundle.refuse_outside_files()
         setup, self.manifest = setup or Setup(), bundle.manifest
-        self.preference = preference(backend, setup.trials)
+        self.trials, names = list(setup.trials), preference(backend, setup.trials)
         shape = self.manifest.recipe.height, self.manifest.recipe.width
         opener = partial(open_backend, graph=bundle.files[GRAPH], shape=shape, cache=setup.cache)
-        self.chain = Chain(self.preference, opener, strict=backend != "auto")
+        self.chain = Chain(names, opener, strict=backend != "auto")
         self._batcher = Batcher(self.chain, setup.observe)
-        self.exact = Model(bundle, CPU, setup) if INT8 in self.preference else None
+        self.exact = Model(bundle, CPU, setup) if INT8 in names else None
 
     @property
     def reference(self) -> ModelReference:

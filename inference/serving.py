@@ -8,7 +8,6 @@ from collections.abc import Callable, Collection
 
 from birads.errors import DensaError
 from inference.backends.base import BackendChoice, BackendError, Name
-from inference.choosing import preference
 from inference.model import Model, Setup
 from inference.registry import Registry
 from inference.tuning import Tuning
@@ -41,21 +40,35 @@ class Serving:
         if model := self._loaded.get(model_id):
             return model
         with self._loading[model_id]:
-            return self._loaded.get(model_id) or self._load(model_id)
+            if not (model := self._loaded.get(model_id)):
+                model = self._loaded[model_id] = self._load(model_id)
+            return model
+
+    def is_loading(self, patience: float) -> bool:
+        """Whether the promoted model is still being loaded after so many seconds."""
+        lock = self._loading[self._registry.serving_id() or ""]
+        if is_free := lock.acquire(timeout=patience):
+            lock.release()
+        return not is_free
 
     def renew(self, model_id: str) -> Model:
-        """Load a model anew if a better backend is due. The old one serves until that is warm."""
-        model = self.get(model_id)
-        wanted = preference(self._backend, self._tuning.trials(model_id))
-        failed_at = model.chain.failed_at
-        may_retry = failed_at is not None and time.monotonic() > failed_at + RETRY_SECONDS
-        if may_retry or wanted != model.preference:
-            try:
-                return self._load(model_id)
-            except DensaError as error:
-                log.warning("Model %s stays on %s. %s", model_id, model.chain.name, error)
-                model.preference, model.chain.failed_at = wanted, time.monotonic()
-        return model
+        """Load a model anew after a trial or a fault. The old one serves until that is warm, and
+        stays if the new one gets a worse backend, as when training has filled the GPU."""
+        old, trials = self.get(model_id), self._tuning.trials(model_id)
+        failed_at, now = old.chain.failed_at, time.monotonic()
+        if trials == old.trials and (failed_at is None or now < failed_at + RETRY_SECONDS):
+            return old
+        old.trials, old.chain.failed_at = trials, now
+        try:
+            new = self._load(model_id)
+        except DensaError as error:
+            log.warning("Model %s stays on %s. %s", model_id, old.chain.name, error)
+            return old
+        if new.chain.faults.pop(old.chain.name, None):
+            old.chain.faults = new.chain.faults
+            return old
+        self._loaded[model_id] = new
+        return new
 
     def keep_only(self, model_ids: Collection[str]) -> None:
         for model_id in {*self._loaded} - {*model_ids}:
@@ -67,10 +80,8 @@ class Serving:
             raise BackendError(*failed[1:])
         setup = Setup(self._tuning.trials(model_id), self._tuning.cache(model_id), self.observe)
         try:
-            model = Model(self._registry.bundle(model_id), self._backend, setup)
+            return Model(self._registry.bundle(model_id), self._backend, setup)
         except BackendError as error:
             retry_at = time.monotonic() + _RETRY_START_SECONDS
             self._failed[model_id] = retry_at, error.name, error.cause
             raise
-        self._loaded[model_id] = model
-        return model

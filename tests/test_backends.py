@@ -1,5 +1,6 @@
 """Choosing a backend, sharing batches, and falling back. A CPU child stands in for the GPU."""
 
+import shutil
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +11,7 @@ import pytest
 from agent.bench import phantom_inputs
 from agent.daemon.keeper import Keeper
 from agent.home.site import Site
-from agent.workflows.kinds import ASSESS, TUNE
+from agent.workflows.kinds import ASSESS, LOADED, TUNE
 from agent.workflows.loading import load_model
 from agent.workflows.models import promote_model
 from agent.workflows.status import status_of
@@ -117,12 +118,50 @@ def test_a_gpu_fault_loses_no_study_raises_an_alert_and_is_mended(fault, gpus, d
         assert (status_of(site).backend, status_of(site).alerts) == (CUDA, [])
 
 
-def test_scores_that_overflow_are_taken_again_from_the_next_backend():
+def test_a_frozen_child_is_noticed_while_a_large_batch_is_being_sent(bundle, monkeypatch):
+    order = remote.Order(name=CPU, shape=TINY.recipe.shape, cache=None)
+    child = remote.Remote(order, Bundle.read(bundle).files["model.onnx"])
+    monkeypatch.setattr(remote, "RUN_SECONDS", 1)
+    child.process.send_signal(signal.SIGSTOP)
+    with pytest.raises(RuntimeError, match="no answer in 1 s"):
+        child.run(np.zeros(1 << 22, np.float32))
+
+
+def test_a_full_gpu_at_a_renewal_does_not_cost_the_running_backend(gpus, desk, monkeypatch):
+    site, model = desk.site, desk.site.models.serving_id()
+    running = site.serving.renew(model)
+    monkeypatch.setattr(host, "tensorrt_module", lambda: "tensorrt")
+    monkeypatch.setattr(opening, "Remote", lambda *_: 1 / 0)
+    site.tuning.record(model, [_trial(TENSORRT_FP16, 0.1), _trial(CUDA), _trial(CPU, 9)])
+    assert site.serving.renew(model) is running
+    assert (running.chain.name, list(running.chain.faults)) == (CUDA, [TENSORRT_FP16])
+
+
+def test_studies_that_met_a_fault_are_assessed_once_the_model_runs_again(desk, bundle):
+    site = desk.site
+    shutil.rmtree(site.home / "models")
+    uid = (result := desk.take(today())).study_instance_uid
+    assert result.reason == "model_fault"
+    add(site, bundle)
+    Keeper(site).step()
+    desk.assess()
+    assert site.studies.latest_result(uid).status == "assessed"
+
+
+def test_a_model_that_the_daemon_cannot_run_is_not_promoted(desk, bundle):
+    site, other = desk.site, add(desk.site, resealed(bundle, parent="other"))
+    site.facts.set(LOADED, {other: {"backend": None, "alerts": ["It cannot be loaded."]}})
+    with lock.exclusive(site.lock), pytest.raises(DensaError, match="cannot be loaded"):
+        promote_model(site, other, "a test")
+    assert site.models.serving_id() != other
+
+
+def test_scores_that_overflow_are_taken_again_on_the_cpu():
     class Constant:
         def __init__(self, name):
             self.run = lambda batch: np.full(len(batch), np.inf if name == TENSORRT_FP16 else 1)
 
-    scores, name = Chain([TENSORRT_FP16, CPU], Constant, strict=True).run(np.zeros((20, 1)))
+    scores, name = Chain([TENSORRT_FP16, CUDA, CPU], Constant, strict=True).run(np.zeros((20, 1)))
     assert (scores.tolist(), name) == ([1] * 20, CPU)
 
 
@@ -202,6 +241,8 @@ def test_int8_by_name_needs_images_and_says_when_it_has_failed_the_gate(site, bu
     enter(site, "A", "P", picture=phantom_inputs(TINY.recipe, 1)[0].astype(np.uint16) * 257)
     densa("model", "promote", model, "--force", "a test", *home)
     site.tuning.record(model, [_trial(INT8, same=150)])
+    shutil.rmtree(site.home / "cache")
+    assert is_tuning_due(Site(site.home), model)
     assert "changes the category of 50" in densa_json("status", *home)["alerts"][0]
 
 

@@ -127,14 +127,15 @@ def test_calibration_keeps_a_category_possible_that_the_site_has_not_met(site, b
 
 
 def test_too_few_patients_is_a_result_and_status_says_how_many_more(site, bundle, monkeypatch):
-    model, have = add(site, bundle), site.cohorts.count()[1][Split.TEST]
+    model = site.models.add(Bundle.read(bundle), None, unsigned=True, job="a job")
+    have = site.cohorts.count()[1][Split.TEST]
     site.settings_file.change({"validation.min_patients": have + 3})
     assert not densa_json("model", "validate", "--home", site.home)["passed"]
     assert "about 20 more" in densa("status", "--home", site.home).stdout
-    monkeypatch.setattr(models, "_JUDGE_AGAIN", -models._JUDGE_AGAIN)
+    validate_model(site, add(site, shifted(bundle, 1)))  # nobody is to promote this one unasked
     assert models.can_be_judged_now(site) is None
     monkeypatch.setattr(site.cohorts, "count", lambda: (0, {Split.TEST: have + 3}))
-    assert models.can_be_judged_now(site) == model
+    assert models.can_be_judged_now(site) == (model, have + 3)
 
 
 def test_a_model_in_shadow_scores_live_studies_unseen_and_is_compared(desk, bundle):

@@ -61,7 +61,16 @@ def test_lower_precision_reaches_the_backbones_and_spares_the_head(default_graph
     spared = [node for node in whole.node if node not in backbone_of(whole)]
     assert "Conv" not in {node.op_type for node in spared}
     assert {"features", "scores"} <= {name for node in spared for name in node.output}
-    inputs = phantom_inputs(DEFAULT.recipe, 4)
+    typed = onnx.shape_inference.infer_shapes(onnx.load_from_string(halved(default_graph))).graph
+    fp16 = onnx.TensorProto.FLOAT16
+    half = {e.name for e in typed.value_info if e.type.tensor_type.elem_type == fp16}
+    rounding = [node for node in typed.node if half.intersection(node.output)]
+    assert {node.name for node in rounding if node.op_type != "Cast"} <= {
+        node.name for node in backbone_of(whole)
+    }
+    assert sum(node.op_type == "Conv" for node in rounding) == 16
+    assert sum(node.op_type == "Cast" for node in rounding) == 2  # the two backbones' inputs
+    inputs = phantom_inputs(DEFAULT.recipe, 2)
     expected = OnCpu(default_graph).run(as_batch(inputs))
     for smaller, share in (
         (halved(default_graph), 0.51),

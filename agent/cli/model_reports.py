@@ -27,6 +27,8 @@ def print_validation(model_id: str, report: "Report", objection: str | None) -> 
         if rival and rival.gain:
             say(f"Its kappa less the serving model's lies within{_range(rival.gain)}.")
         _print_confusion("Radiologist \\ model", found.confusion)
+    if report.serving and not rival:
+        say(f"The serving model {report.serving} cannot be run, so it is not compared.")
     passed = f"It passes. To serve it, run `densa model promote {model_id}`."
     say(f"It does not pass: {objection}." if objection else passed)
 

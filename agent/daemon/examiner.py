@@ -9,15 +9,28 @@ from agent.daemon.lifecycle import report
 from agent.home.site import Site
 from agent.workflows.kinds import TUNE
 from agent.workflows.models import welcome_model
-from agent.workflows.tuning import tune_model
+from agent.workflows.tuning import faulty, is_tuning_due, tune_model
 from birads.errors import DensaError
+from inference.backends.base import CPU
 from store.queue import Job
+
+log = logging.getLogger(__name__)
+
+_ATTEMPTS = 10
 
 
 def examine(site: Site, job: Job) -> None:
+    """What fails for a quarter of an hour will not mend by itself, and is given up."""
+    if job.kind == TUNE and not is_tuning_due(site, job.key):
+        return
     child = processes.spawn("agent.daemon.examiner", site.home, job.kind, job.key, gives_way=True)
-    if status := child.wait():
+    if not (status := child.wait()):
+        return
+    if job.attempts < _ATTEMPTS:
         raise DensaError(f"Its process ended with status {status}.", "See the lines above.")
+    log.error("Gave up. Mend the cause, and run `densa model %s %s`.", job.kind, job.key)
+    if job.kind == TUNE:
+        site.tuning.record(job.key, [faulty(CPU, f"the trial ended with status {status}")])
 
 
 if __name__ == "__main__":

@@ -2,16 +2,19 @@
 
 import ctypes
 import logging
+import time
 from typing import Any
 
 from agent.home.site import Site
 from agent.workflows.kinds import LOADED, TUNE, UPCOMING, VALIDATE
-from agent.workflows.models import can_be_judged_now
+from agent.workflows.models import can_be_judged_now, catch_up
 from agent.workflows.tuning import is_tuning_due
 from birads.errors import DensaError
 from dicom_bridge.decoders import Decoders
 
 log = logging.getLogger(__name__)
+
+_RETRY_SECONDS = 5
 
 
 class Keeper:
@@ -19,6 +22,8 @@ class Keeper:
         self._site = site
         self._cold = list(pools)
         self._told: dict[str, Any] = {}
+        self._retry_at: dict[str, float] = {}
+        self._judged: tuple[str, int] | None = None
         for fact in (LOADED, UPCOMING):
             site.facts.set(fact, None)
 
@@ -30,6 +35,8 @@ class Keeper:
         site.serving.keep_only(wanted)
         states = {model_id: self._state(model_id) for model_id in wanted}
         if states != self._told:
+            if states.get(ids[-1], {}).get("backend"):
+                catch_up(site)
             self._tell(states)
             _return_free_memory()
         while wanted and self._cold:
@@ -37,18 +44,19 @@ class Keeper:
 
     def queue_what_is_due(self) -> None:
         site, serving = self._site, self._site.models.serving_id()
-        due = {
-            TUNE: serving if serving and is_tuning_due(site, serving) else None,
-            VALIDATE: can_be_judged_now(site),
-        }
-        for kind, model_id in due.items():
-            if model_id and not site.queue.holds(kind, model_id):
-                site.queue.put(kind, model_id)
+        if serving and not site.queue.holds(TUNE, serving) and is_tuning_due(site, serving):
+            site.queue.put(TUNE, serving)
+        if (due := can_be_judged_now(site)) and due != self._judged:
+            self._judged = due
+            site.queue.put(VALIDATE, due[0])
 
     def _state(self, model_id: str) -> dict[str, Any]:
+        if model_id in self._told and time.monotonic() < self._retry_at.get(model_id, 0):
+            return dict(self._told[model_id])
         try:
             chain = self._site.serving.renew(model_id).chain
         except DensaError as error:
+            self._retry_at[model_id] = time.monotonic() + _RETRY_SECONDS
             return {"backend": None, "alerts": [f"Model {model_id} cannot be loaded. {error}"]}
         alerts = [
             f"Model {model_id} runs on {chain.name}, since {name} has failed: {cause}."

@@ -15,6 +15,8 @@ from inference.registry import Entry
 
 router = APIRouter()
 
+_PATIENCE_SECONDS = 5
+
 
 @dataclass(frozen=True)
 class Models:
@@ -30,6 +32,8 @@ async def health() -> dict[str, str]:
 @router.get("/readyz")
 def readiness(site: ThisSite) -> dict[str, str]:
     """Succeed when a study would be assessed: a model is promoted, and it runs."""
+    if site.serving.is_loading(_PATIENCE_SECONDS):
+        raise DensaError("The model is being loaded.", "Ask again: an engine can take minutes.")
     model = serving_model(site)
     if isinstance(model, Reason):
         raise DensaError("Studies are stored, but not assessed.", model.sentence)

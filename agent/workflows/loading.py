@@ -29,23 +29,26 @@ def load_float(site: Site, model_id: str) -> Model:
     return Model(site.models.bundle(model_id), backend, Setup())
 
 
-def int8_graph(site: Site, bundle: Bundle, cohort: Cohort | None = None) -> bytes:
-    """The cached graph, or with a ``cohort`` a new one. No trial holds for a new graph."""
-    from inference.backends.quantising import quantised
+def int8_graph(site: Site, bundle: Bundle) -> bytes:
+    """The cached graph, or else a new one, for which no earlier trial holds."""
+    cache = site.tuning.cache(bundle.manifest.id)
+    if (graph := cache.get(*int8_key())) is None:
+        graph = quantise(site, bundle, site.cohorts.latest(QUANTISING_STUDIES))
+        site.tuning.forget(bundle.manifest.id)
+        cache.put(graph, *int8_key())
+    return graph
 
-    model_id, inputs = bundle.manifest.id, []
-    cache = site.tuning.cache(model_id)
-    if cohort is None and (graph := cache.get(*int8_key())):
-        return graph
-    for example in cohort or site.cohorts.latest(QUANTISING_STUDIES):
+
+def quantise(site: Site, bundle: Bundle, cohort: Cohort) -> bytes:
+    from inference.backends.quantising import quantised  # the daemon itself never needs onnx
+
+    inputs = []
+    for example in cohort:
         with suppress(DamagedPictureError):
             inputs.append(preprocess(site.pictures.load(example.picture), bundle.manifest.recipe))
     if not inputs:
         raise BackendError(INT8, "the site has no images yet to quantise the model on")
     try:
-        graph = quantised(bundle.files[GRAPH], inputs, site.scratch)
+        return quantised(bundle.files[GRAPH], inputs, site.scratch)
     except Exception as error:
         raise BackendError(INT8, cause_of(error)) from None
-    site.tuning.forget(model_id)
-    cache.put(graph, *int8_key())
-    return graph

@@ -2,8 +2,6 @@
 
 import logging
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 
 from agent.home.site import Site
@@ -18,14 +16,12 @@ from inference.registry import refuse
 from inference.report import Report
 from inference.validation import validate
 from store import lock
-from store.database import timestamp
 
 log = logging.getLogger(__name__)
 
 _RESCORE = timedelta(days=7)
 _CALIBRATION_PATIENTS = 2000
-_WARM_UP_SECONDS = 60
-_JUDGE_AGAIN = timedelta(hours=1)
+_WARM_UP_SECONDS = 300
 
 
 def validate_model(site: Site, model_id: str) -> Report:
@@ -75,35 +71,50 @@ def promote_model(site: Site, model_id: str, force: str | None = None) -> None:
         raise InputError("--force needs a reason.", "Say why: it goes into the audit log.")
     models, floors = site.models, site.settings_file.load().validation
     if force is None and models.serving_id() != model_id:
-        if models.is_outdated(models.get(model_id)):
+        entry = models.get(model_id)
+        lacks_rival = entry.validation and entry.validation.serving and not entry.validation.beside
+        if lacks_rival or models.is_outdated(entry):
             validate_model(site, model_id)
         refuse(entry := models.get(model_id), models.objection(entry, floors))
     load_model(site, model_id)
-    with _warmed_up(site, model_id):
-        models.promote(model_id, floors, force)
-    assess_again(site, site.studies.awaiting_model(datetime.now(UTC) - _RESCORE))
-    retake_corrections(site)
-
-
-@contextmanager
-def _warmed_up(site: Site, model_id: str) -> Iterator[None]:
-    """Let a running daemon load the model first, so that no request waits for that."""
-    site.facts.set(UPCOMING, model_id)
-    deadline = time.monotonic() + _WARM_UP_SECONDS
     try:
-        while lock.is_held(site.lock) and time.monotonic() < deadline:
-            if model_id in (site.facts.get(LOADED) or {}):
-                break
-            time.sleep(0.05)
-        yield
+        _let_daemon_load(site, model_id)
+        models.promote(model_id, floors, force)
     finally:
         site.facts.set(UPCOMING, None)
+    catch_up(site)
+
+
+def _let_daemon_load(site: Site, model_id: str) -> None:
+    """Then no request waits for that, and a model that the daemon cannot run replaces none."""
+    deadline, state = time.monotonic() + _WARM_UP_SECONDS, None
+    while state is None and lock.is_held(site.lock):
+        if time.monotonic() > deadline:
+            raise DensaError(
+                f"The daemon has not loaded the model in {_WARM_UP_SECONDS} s.",
+                "See its log, and try again.",
+            )
+        if site.facts.get(UPCOMING) != model_id:
+            site.facts.set(UPCOMING, model_id)
+        time.sleep(0.05)
+        state = (site.facts.get(LOADED) or {}).get(model_id)
+    if state and not state["backend"]:
+        raise RefusedError(
+            f"In the daemon: {' '.join(state['alerts'])}",
+            "If inference.backend has changed since it started, restart it.",
+        )
+
+
+def catch_up(site: Site) -> None:
+    """Queue the recent studies that came while no model ran."""
+    assess_again(site, site.studies.awaiting_model(datetime.now(UTC) - _RESCORE))
+    retake_corrections(site)
 
 
 def roll_back_model(site: Site) -> str | None:
     """Undo the last promotion, and return the model that serves again, if there is one."""
     serving = site.models.roll_back()
-    retake_corrections(site)
+    catch_up(site)
     return serving
 
 
@@ -120,11 +131,14 @@ def welcome_model(site: Site, model_id: str) -> None:
         log.info("Model %s has passed. To serve it, run `densa model promote`.", model_id)
 
 
-def can_be_judged_now(site: Site) -> str | None:
-    """The newest model, if it met too few test patients and the site now has enough."""
-    least, entries = site.live_settings.validation.min_patients, site.models.entries()
-    report = entries[-1].validation if entries and entries[-1].state == "validated" else None
-    if report is None or report.agreement.patients >= least:
-        return None
-    is_due = report.validated_at < timestamp(datetime.now(UTC) - _JUDGE_AGAIN)
-    return entries[-1].id if is_due and site.cohorts.count()[1][Split.TEST] >= least else None
+def can_be_judged_now(site: Site) -> tuple[str, int] | None:
+    """The coordinator's newest model and the number of test patients, if it met too few of them
+    and the site now has enough."""
+    entries = [entry for entry in site.models.entries() if entry.job]
+    least = site.live_settings.validation.min_patients
+    for entry in entries[-1:]:
+        is_waiting = entry.state in ("validated", "shadow")
+        if is_waiting and entry.validation and entry.validation.agreement.patients < least:
+            patients = site.cohorts.count()[1][Split.TEST]
+            return (entry.id, patients) if patients >= least else None
+    return None

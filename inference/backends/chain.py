@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from inference.backends.base import MAX_BATCH, Backend, BackendError, Name, cause_of
+from inference.backends.base import CPU, INT8, MAX_BATCH, Backend, BackendError, Name, cause_of
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +40,8 @@ class Chain:
                 if self._later and not np.isfinite(scores).all():
                     raise RuntimeError("it gave scores that are not numbers")
             except Exception as error:
+                # The request is waiting, and a GPU that has just failed may take long to start.
+                self._later = [name for name in self._later if name in (INT8, CPU)]
                 self._give_up(self.name, error)
                 self._advance(strict=False)
             else:

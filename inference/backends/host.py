@@ -4,7 +4,8 @@ import ctypes
 import hashlib
 import os
 import re
-from functools import cache
+import time
+from functools import lru_cache
 from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
@@ -14,6 +15,8 @@ from inference.backends.base import CPU, CUDA, INT8, NAMES, Name
 DRIVER = "libcuda.so.1"
 NO_DRIVER = "there is no NVIDIA driver"
 NO_TENSORRT = "TensorRT is not installed; it comes with Densa's extra `tensorrt`"
+
+_FRESH_SECONDS = 30
 
 
 def cores() -> int:
@@ -58,9 +61,14 @@ def available() -> list[Name]:
     return [name for name in NAMES if not lacks(name)]
 
 
-@cache
 def fingerprint() -> str:
     """A hash of what a backend's numbers and speed depend on: processor, GPUs and libraries."""
+    return _fingerprint(time.monotonic() // _FRESH_SECONDS)
+
+
+@lru_cache(1)
+def _fingerprint(_period: float) -> str:
+    """A library may be installed while the daemon runs."""
     facts = _vector_instructions()
     driver = Path("/proc/driver/nvidia")
     for path in sorted([*driver.glob("version"), *driver.glob("gpus/*/information")]):

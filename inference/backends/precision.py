@@ -44,4 +44,21 @@ def halved(graph: bytes) -> bytes:
     full = [node.name for node in model.graph.node if node.name not in half]
     model = convert_float_to_float16(model, keep_io_types=True, node_block_list=full)
     OnnxModel(model).topological_sort()
+    _skip_round_trips(model.graph)
     return bytes(model.SerializeToString())
+
+
+def _skip_round_trips(graph: onnx.GraphProto) -> None:
+    """The converter casts to FP16 and back even between two nodes that stay in float32."""
+    down = {n.output[0]: n.input[0] for n in graph.node if _casts(n, onnx.TensorProto.FLOAT16)}
+    for node in graph.node:
+        if _casts(node, onnx.TensorProto.FLOAT) and node.input[0] in down:
+            node.input[0] = down[node.input[0]]
+    used = {name for node in graph.node for name in node.input}
+    for node in [each for each in graph.node if each.output[0] in down.keys() - used]:
+        graph.node.remove(node)
+    graph.ClearField("value_info")
+
+
+def _casts(node: onnx.NodeProto, to: int) -> bool:
+    return node.op_type == "Cast" and any((a.name, a.i) == ("to", to) for a in node.attribute)

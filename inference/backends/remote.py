@@ -4,11 +4,14 @@ After a fault, CUDA stays unusable until its process ends, and a driver can cras
 calls it. So the daemon never starts CUDA. Ending the child also frees all of its GPU memory.
 """
 
+import os
+import socket
 import subprocess
 import sys
+import threading
+import time
 import weakref
 from contextlib import suppress
-from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -35,7 +38,8 @@ class Remote:
     batch_size = MAX_BATCH
 
     def __init__(self, order: Order, graph: bytes) -> None:
-        self._pipe, theirs = Pipe()
+        self._socket, theirs = socket.socketpair()
+        self._pipe = Connection(os.dup(self._socket.fileno()))
         with theirs:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "inference.backends.worker", str(theirs.fileno())],
@@ -44,31 +48,38 @@ class Remote:
                 stdout=subprocess.DEVNULL,
                 process_group=0,
             )
-        self._end = weakref.finalize(self, _end, self.process, self._pipe)
+        self._end = weakref.finalize(self, _end, self.process, self._pipe, self._socket)
         self._ask(_START_SECONDS, order.model_dump_json().encode(), graph)
 
     def run(self, batch: NDArray[np.float32]) -> NDArray[np.float32]:
         return np.frombuffer(self._ask(RUN_SECONDS, batch.tobytes()), np.float32)
 
     def _ask(self, seconds: float, *messages: bytes) -> bytes:
+        """Sending to a child that hangs can block too. Shutting the socket ends either wait."""
+        deadline = time.monotonic() + seconds
+        timer = threading.Timer(seconds, self._socket.shutdown, [socket.SHUT_RDWR])
+        timer.daemon = True
+        timer.start()
         try:
             for message in messages:
                 self._pipe.send_bytes(message)
-            if self._pipe.poll(seconds):
-                answer = self._pipe.recv_bytes()
-            else:
-                answer = FAILED + f"it gave no answer in {seconds:.0f} s".encode()
+            answer = self._pipe.recv_bytes()
         except (EOFError, OSError):
-            answer = FAILED + b"its process has ended"
+            is_late = time.monotonic() >= deadline
+            cause = f"it gave no answer in {seconds:.0f} s" if is_late else "its process has ended"
+            answer = FAILED + cause.encode()
+        finally:
+            timer.cancel()
         if answer.startswith(FAILED):
             self._end()
             raise RuntimeError(answer[1:].decode())
         return answer[1:]
 
 
-def _end(process: subprocess.Popen[bytes], pipe: Connection) -> None:
+def _end(process: subprocess.Popen[bytes], *ends: "Connection | socket.socket") -> None:
     """A process that hangs in the driver may outlast its kill, so the wait is short."""
-    pipe.close()
+    for end in ends:
+        end.close()
     process.kill()
     with suppress(subprocess.TimeoutExpired):
         process.wait(1)

@@ -102,11 +102,12 @@ class Studies:
             return result
 
     def awaiting_model(self, since: datetime) -> list[str]:
-        """The studies that arrived since then and went unassessed for want of a model."""
+        """The studies that arrived since then and went unassessed for want of a model that runs."""
         rows = self._db.rows(
-            """SELECT uid FROM studies WHERE changed_at >= ? AND ? = (
-                   SELECT reason FROM results WHERE study_uid = uid ORDER BY revision DESC LIMIT 1
+            """SELECT uid FROM studies WHERE changed_at >= ? AND (
+                   SELECT model_id IS NULL AND reason IN (?, ?) FROM results
+                   WHERE study_uid = uid ORDER BY revision DESC LIMIT 1
                )""",
-            [timestamp(since), Reason.NO_MODEL],
+            [timestamp(since), Reason.NO_MODEL, Reason.MODEL_FAULT],
         )
         return [row["uid"] for row in rows]
