@@ -26,8 +26,14 @@ def exported(bundle: Bundle, as_engine: bool, half: bool) -> bytes:
         raise BackendError(TENSORRT_FP16 if half else TENSORRT_FP32, cause_of(error)) from None
 
 
-def description(manifest: Manifest, precision: str) -> bytes:
+def runtime_of(is_engine: bool) -> str:
+    """What can load the file. An engine needs the very release that built it."""
+    trt = import_module(host.tensorrt_module() or "") if is_engine else None
+    return f"{trt.__name__} {trt.__version__}" if trt else "ONNX"
+
+
+def description(manifest: Manifest, precision: str, runtime: str) -> bytes:
     """A graph gives raw scores, which mean nothing without the recipe and the calibration."""
     facts = manifest.model_dump(mode="json", include={"id", "recipe", "calibration", "notice"})
-    names = {"input": GRAPH_INPUT, "outputs": [GRAPH_SCORES, GRAPH_FEATURES]}
+    names = {"runtime": runtime, "input": GRAPH_INPUT, "outputs": [GRAPH_SCORES, GRAPH_FEATURES]}
     return json.dumps({"format": 1, **facts, "precision": precision, **names}, indent=1).encode()

@@ -184,7 +184,20 @@ def test_an_exported_graph_runs_elsewhere(precision, tolerance, site, bundle, tm
     assert _events(site).count("model_exported") == 1
 
 
-def test_an_exported_bundle_is_the_same_model(site, bundle, tmp_path):
-    add(site, bundle)
+def test_a_rolled_back_models_studies_can_be_assessed_again(desk, bundle):
+    site, home, good = desk.site, ("--home", desk.site.home), desk.site.models.serving_id()
+    promote_model(site, bad := add(site, shifted(bundle, 9)), "a mistake")
+    uid = desk.take(today(density="d")).study_instance_uid
+    assert "No other model" in densa("model", "reassess", bad, *home, status=1).stderr
+    assert "1 studies keep" in densa("model", "rollback", *home).stdout
+    densa("model", "reassess", bad, *home)
+    desk.assess()
+    assert [result.model.id for _, result in site.studies.revisions(uid)] == [bad, good]
+    assert site.studies.assessed_by(bad) == []
+
+
+def test_an_exported_bundle_is_the_model_that_serves(site, bundle, tmp_path):
+    promote_model(site, add(site, bundle), "a test")
+    add(site, shifted(bundle, 1))
     densa("model", "export", "--format", "bundle", "--out", tmp_path / "copy", "--home", site.home)
     assert Bundle.read(tmp_path / "copy") == Bundle.read(bundle)

@@ -135,6 +135,15 @@ def test_waiting_ends_with_the_answer_that_there_is(running):
         assert running.http.get(f"/v1/studies/1.2.3?wait={wait}").status_code == 422
 
 
+def test_a_daemon_that_stops_answers_those_who_wait(tmp_path):
+    with RunningSite(tmp_path / "home", http__tls_key="") as site, ThreadPoolExecutor() as threads:
+        waiting = threads.submit(site.http.get, "/v1/studies?accession_number=X&wait=60")
+        eventually(lambda: site.http.get("/v1/studies?accession_number=X&wait=0.5").is_success)
+        site.stop()
+        assert waiting.result().json() == {"studies": []}
+    assert "ERROR" not in site.log.read_text()
+
+
 def test_only_the_listed_origins_may_call_from_a_browser(running):
     asks = {
         "Access-Control-Request-Method": "PUT",
@@ -147,7 +156,7 @@ def test_only_the_listed_origins_may_call_from_a_browser(running):
         ):
             assert response.headers.get("access-control-allow-origin") == allowed
     for wrong in ("*", "viewer.example.org", f"{VIEWER}/page"):
-        with pytest.raises(ValueError, match="give an origin"):
+        with pytest.raises(ValueError, match="give each origin"):
             Http(cors_origins=(wrong,))
 
 

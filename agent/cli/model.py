@@ -7,7 +7,7 @@ import typer
 
 from agent.cli import model_export
 from agent.cli.model_reports import print_shadow, print_trials, print_validation
-from agent.cli.options import Home, Json, ModelId, open_site
+from agent.cli.options import Home, Json, ModelId, ServingId, open_site
 from agent.terminal import kappa, print_json, print_table, say
 from birads.errors import NotFoundError
 
@@ -36,11 +36,11 @@ def list_(home: Home, as_json: Json = False) -> None:
         if entry.validation and entry.validation.objection(site.settings.validation):
             result = f"{result}: does not pass"
         data = "phantoms" if entry.phantoms else "mammograms"
-        rows.append(
-            (entry.id, entry.state, entry.architecture, data, entry.arrived_at[:16], result)
-        )
+        origin = entry.architecture, data, entry.parent, entry.arrived_at[:16]
+        rows.append((entry.id, entry.state, *origin, result))
     print_table(
-        ("Model", "State", "Architecture", "Trained on", "Arrived (UTC)", "Kappa here"), rows
+        ("Model", "State", "Architecture", "Trained on", "Parent", "Arrived (UTC)", "Kappa here"),
+        rows,
     )
 
 
@@ -101,6 +101,10 @@ def calibrate(home: Home, model: ModelId = None, as_json: Json = False) -> None:
     model_id = calibrate_model(site, parent)
     if not as_json:
         say(f"Model {model_id} is model {parent}, calibrated to this site's labels.")
+        for name, each in (("Before", parent), ("Now", model_id)):
+            fitted = site.models.bundle(each).manifest.calibration
+            cuts = ", ".join(f"{cut:.2f}" for cut in fitted.cut_points)
+            say(f"{name}: cut points {cuts}, temperature {fitted.temperature:.2f}.")
     _validate(site, model_id, as_json, parent=parent)
 
 
@@ -131,6 +135,7 @@ def shadow(
     if model and stop:
         raise typer.BadParameter("Give an ID or --stop, not both.")
     site = open_site(home)
+    earlier = site.models.shadow.model_id()
     if model:
         start_shadow(site, site.models.get(model).id)
     model_id = site.models.shadow.stop() if stop else site.models.shadow.model_id()
@@ -141,17 +146,15 @@ def shadow(
         print_json(found)
         return
     print_shadow(found)
-    say("Its shadow has ended." if stop else "It is in shadow. To compare: `densa model shadow`.")
+    if earlier and (stop or earlier != model_id):
+        say(f"Model {earlier} has left the shadow.")
+    if model:
+        days = site.settings.dicom.old_after_days
+        say(f"It now scores the studies from PACS that are at most {days} days old.")
 
 
 @app.command()
-def tune(
-    home: Home,
-    model: Annotated[
-        str | None, typer.Argument(metavar="[ID]", help="Default: the serving one, or the newest.")
-    ] = None,
-    as_json: Json = False,
-) -> None:
+def tune(home: Home, model: ServingId = None, as_json: Json = False) -> None:
     """Put each backend through the parity gate, on this site's studies. It takes minutes."""
     from agent.workflows.tuning import tune_model
     from inference.choosing import preference
@@ -165,7 +168,8 @@ def tune(
         print_json({"id": model_id, "backend": chosen, "trials": found})
     else:
         print_trials(trials)
-        say(f"Model {model_id} runs on {chosen} here.")
+        why = "" if site.settings.inference.backend == "auto" else ", as inference.backend says"
+        say(f"Model {model_id} runs on {chosen} here{why}.")
 
 
 @app.command()
@@ -190,5 +194,21 @@ def rollback(home: Home) -> None:
     """Undo the last promotion."""
     from agent.workflows.models import roll_back_model
 
-    serving = roll_back_model(open_site(home))
+    site = open_site(home)
+    undone, serving = site.models.serving_id(), roll_back_model(site)
     say(f"Model {serving} serves again." if serving else "No model serves now.")
+    if count := len(site.studies.assessed_by(undone or "")):
+        say(f"{count} studies keep their density from {undone}. See `densa model reassess`.")
+
+
+@app.command()
+def reassess(
+    model: Annotated[str, typer.Argument(metavar="ID", help="A model that no longer serves.")],
+    home: Home,
+) -> None:
+    """Let the serving model score the studies that have their density from this one."""
+    from agent.workflows.models import reassess_studies
+
+    site = open_site(home)
+    count = reassess_studies(site, site.models.get(model).id)
+    say(f"{count} studies are queued. The daemon gives each a new revision.")

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from agent.cli.options import AnyHome, ModelId, open_site
+from agent.cli.options import AnyHome, ServingId, open_site
 from agent.terminal import say, size
 from birads.errors import InputError, RefusedError
 
@@ -28,7 +28,7 @@ class Precision(StrEnum):
 @app.command()
 def export(
     out: Annotated[Path, typer.Option(metavar="PATH", help="A new file, or folder for a bundle.")],
-    model: ModelId = None,
+    model: ServingId = None,
     kind: Annotated[Format, typer.Option("--format", help="engine is TensorRT's.")] = Format.ONNX,
     precision: Annotated[Precision, typer.Option(help="int8 is for ONNX.")] = Precision.FP32,
     folder: Annotated[
@@ -39,7 +39,7 @@ def export(
     """Write a model as ONNX, as a TensorRT engine, or as a whole bundle."""
     from agent.workflows.loading import int8_graph
     from inference.bundle import Bundle
-    from inference.exporting import description, exported
+    from inference.exporting import description, exported, runtime_of
     from store import files
 
     facts = out.with_name(f"{out.name}.json")
@@ -48,7 +48,7 @@ def export(
         site, bundle = None, Bundle.read(folder)
     elif home and not folder:
         site = open_site(home)
-        bundle = site.models.bundle(site.models.get(model).id)
+        bundle = site.models.bundle(site.models.get(model or site.models.serving_id()).id)
     else:
         raise typer.BadParameter("Give --home, or else --model without an ID and without int8.")
     if kind is Format.BUNDLE:
@@ -61,8 +61,11 @@ def export(
             content = exported(bundle, kind is Format.ENGINE, precision is Precision.FP16)
         out.parent.mkdir(parents=True, exist_ok=True)
         files.write(out, content)
-        files.write(facts, description(bundle.manifest, precision))
-        say(f"Wrote model {bundle.manifest.id} to {out} ({size(len(content))}), and {facts.name}.")
+        runtime = runtime_of(kind is Format.ENGINE)
+        facts.write_bytes(description(bundle.manifest, precision, runtime))
+        out.chmod(facts.stat().st_mode)  # as the user's other files, for another program to read
+        say(f"Wrote model {bundle.manifest.id} to {out}, and its calibration to {facts.name}.")
+        say(f"It has {size(len(content))} in {precision}, for {runtime}.")
     if site:
         site.audit.record(
             "model_exported", model=bundle.manifest.id, format=kind, precision=precision
@@ -73,6 +76,8 @@ def _check(kind: Format, precision: Precision, *paths: Path) -> None:
     allowed = {Format.BUNDLE: ["fp32"], Format.ENGINE: ["fp32", "fp16"]}.get(kind, list(Precision))
     if precision not in allowed:
         raise InputError(f"There is no {kind} in {precision}.", f"Choose {' or '.join(allowed)}.")
+    if kind is Format.ONNX and paths[0].suffix.lower() in (".engine", ".plan", ".trt"):
+        raise InputError(f"{paths[0].name} is no name for ONNX.", "Add --format engine.")
     for path in paths:
         if path.exists():
             raise RefusedError(f"{path} exists, and is untouched.", "Choose another --out.")

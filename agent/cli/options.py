@@ -17,6 +17,9 @@ AnyHome = Annotated[
     Path | None, typer.Option(envvar="DENSA_HOME", metavar="DIR", help="A site's folder.")
 ]
 ModelId = Annotated[str | None, typer.Argument(metavar="[ID]", help="Default: the newest.")]
+ServingId = Annotated[
+    str | None, typer.Argument(metavar="[ID]", help="Default: the serving one, or else the newest.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 JobName = Annotated[str, typer.Argument(metavar="JOB", help="A TOML file or a preset's name.")]
 Report = Annotated[Path | None, typer.Option(metavar="FILE", help="Also write an HTML report.")]

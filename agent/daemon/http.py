@@ -27,6 +27,7 @@ def serving(
         app,
         ssl_certfile=certificate,
         ssl_keyfile=key,
+        ssl_keyfile_password="none",  # or OpenSSL would ask the terminal for one
         log_config=None,
         access_log=False,
         lifespan="off",

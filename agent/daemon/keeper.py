@@ -69,7 +69,8 @@ class Keeper:
             self._site.facts.set(LOADED, states)
             for model_id, state in states.items():
                 if state != self._told.get(model_id):
-                    self._site.audit.record("model_loaded", model=model_id, **state)
+                    event = "model_loaded" if state["backend"] else "model_not_loaded"
+                    self._site.audit.record(event, model=model_id, **state)
                     for alert in state["alerts"]:
                         log.error("%s", alert)
                     if not state["alerts"]:

@@ -64,6 +64,7 @@ def serve_site(site: Site) -> None:
         stack.enter_context(
             serving(app, http.host, http.port, _tls(site), "http.port in densa.toml")
         )
+        stack.callback(app.state.stopping.set)
         lanes, courier = Lanes(site.queue), Courier(site)
         for lane in (
             partial(lanes.work, INGEST, partial(ingest_spooled, site, decoders), LIVE),

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from agent.home.hours import Hours
 from agent.home.label_settings import Hl7, Labelling
@@ -38,7 +38,9 @@ def _valid_origin(text: str) -> str:
     """As a browser sends it: in lower case, without a path or the scheme's usual port."""
     origin = re.sub(r"^(https://.*):443$|^(http://.*):80$", r"\1\2", text.lower().rstrip("/"))
     if not re.fullmatch(r"https?://([a-z0-9._-]{1,253}|\[[0-9a-f:]+\])(:\d{1,5})?", origin):
-        raise ValueError("give an origin without a path, as in https://viewer.example.org")
+        raise ValueError(
+            "give each origin, without a path or wildcard, as in https://viewer.example.org"
+        )
     return origin
 
 
@@ -49,6 +51,8 @@ def _valid_hours(text: str) -> str:
 
 Destination = Annotated[str, AfterValidator(valid_destination)]
 """AET@HOST:PORT, or empty for none."""
+PemFile = Annotated[Path | None, BeforeValidator(lambda given: given or None)]
+"""A path, or empty for none."""
 Port = Annotated[int, Field(ge=1, le=65535)]
 
 
@@ -63,9 +67,9 @@ class Dicom(Value):
     min_free_mb: int = Field(1024, ge=0)
     old_after_days: int = Field(7, ge=0, le=100_000)
     tls: bool = False
-    tls_certificate: Path | None = None
-    tls_key: Path | None = None
-    tls_authority: Path | None = None
+    tls_certificate: PemFile = None
+    tls_key: PemFile = None
+    tls_authority: PemFile = None
 
     @property
     def peers(self) -> list[Peer]:
@@ -117,8 +121,8 @@ class Backfill(Value):
 class Http(Value):
     host: str = "127.0.0.1"
     port: Port = 8104
-    tls_certificate: Path | None = None
-    tls_key: Path | None = None
+    tls_certificate: PemFile = None
+    tls_key: PemFile = None
     max_upload_mb: int = Field(1024, ge=1)
     max_queue: int = Field(32, ge=1, le=200)
     cors_origins: tuple[Annotated[str, AfterValidator(_valid_origin)], ...] = Field(

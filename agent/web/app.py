@@ -1,5 +1,6 @@
 """The REST API of one site."""
 
+import threading
 from importlib.metadata import version
 
 from anyio import CapacityLimiter
@@ -31,6 +32,7 @@ def create_app(site: Site, decoders: Decoders) -> FastAPI:
     )
     app.state.site, app.state.decoders = site, decoders
     http = site.settings.http
+    app.state.stopping = threading.Event()
     app.state.uploads = Seats(http.max_queue, "uploads")
     app.state.waiting = Seats(MAX_WAITING, "waiting requests")
     # Uploads have threads of their own, so that a full queue never holds up a reader's lookup.

@@ -35,6 +35,8 @@ def readiness(site: ThisSite) -> dict[str, str]:
     if site.serving.is_loading(_PATIENCE_SECONDS):
         raise DensaError("The model is being loaded.", "Ask again: an engine can take minutes.")
     model = serving_model(site)
+    if model is Reason.MODEL_FAULT:
+        raise DensaError("The promoted model cannot be loaded.", "`densa status` has the cause.")
     if isinstance(model, Reason):
         raise DensaError("Studies are stored, but not assessed.", model.sentence)
     return {"status": "ready"}

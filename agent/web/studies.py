@@ -100,5 +100,5 @@ async def _settled(
 def _unknown_study() -> NotFoundError:
     return NotFoundError(
         "No study with this UID has reached Densa.",
-        "Check the UID, and send the study from PACS or post it to /v1/predictions.",
+        "Check the UID, and send the study from PACS. An upload is not stored.",
     )

@@ -30,15 +30,16 @@ _LOOK_SECONDS = 1.0
 async def until(
     request: Request, look: Callable[[], Answer], is_final: Callable[[Answer], bool], seconds: float
 ) -> Answer:
-    """Look until the answer is final, the time is up or the client has gone."""
+    """Look until the answer is final, the time is up, the daemon stops or the client has gone."""
     site: Site = request.app.state.site
+    stopping = request.app.state.stopping.is_set
     deadline, known = time.monotonic() + seconds, site.result_count
     if is_final(answer := await run_in_threadpool(look)) or not seconds:
         return answer
     with request.app.state.waiting.one():
-        while not is_final(answer) and time.monotonic() < deadline:
+        while not is_final(answer) and time.monotonic() < deadline and not stopping():
             due = min(time.monotonic() + _LOOK_SECONDS, deadline)
-            while known == site.result_count and time.monotonic() < due:
+            while known == site.result_count and time.monotonic() < due and not stopping():
                 await anyio.sleep(_WATCH_SECONDS)
             if await request.is_disconnected():
                 raise ClientDisconnect

@@ -118,6 +118,15 @@ def roll_back_model(site: Site) -> str | None:
     return serving
 
 
+def reassess_studies(site: Site, model_id: str) -> int:
+    """Queue the studies that have their density from a model, for the one that serves now."""
+    if site.models.serving_id() in (None, model_id):
+        raise RefusedError("No other model serves.", "Promote the one that is to score them.")
+    assess_again(site, studies := site.studies.assessed_by(model_id))
+    site.audit.record("studies_reassessed", model=model_id, studies=len(studies))
+    return len(studies)
+
+
 def welcome_model(site: Site, model_id: str) -> None:
     """Validate a model from the coordinator, and promote it if it passes and the site so wants."""
     settings = site.settings_file.load().validation

@@ -149,12 +149,12 @@ def _objection(site: Site, serving: str) -> str | None:
 
 
 def _ungated(site: Site) -> list[str]:
-    """A backend that was chosen by name serves even if it has failed the gate."""
+    """A backend that was chosen by name serves even if it has not passed the gate."""
     serving, named = site.models.serving_id(), site.settings.inference.backend
     return [
         f"inference.backend is {named}, although {trial.objection}. Choose auto."
         for trial in (site.tuning.trials(serving) if serving and named != "auto" else [])
-        if trial.backend == named and trial.is_conclusive and trial.objection
+        if trial.backend == named and trial.objection and not trial.fault
     ]
 
 

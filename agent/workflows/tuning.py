@@ -1,11 +1,12 @@
 """Put a model's backends through the parity gate, and know when that is due."""
 
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from agent.home.site import Site
-from agent.workflows.loading import QUANTISING_STUDIES, load_model, quantise
+from agent.workflows.loading import QUANTISING_STUDIES, int8_graph, load_model, quantise
 from birads.cohort import Cohort, studies_of
 from birads.errors import RefusedError
 from inference.backends import host
@@ -29,6 +30,9 @@ def tune_model(site: Site, model_id: str) -> list[Trial]:
     busy = RefusedError("A model is being tuned already.", "Try again in some minutes.")
     with lock.exclusive(site.home / _LOCK, busy=busy), TemporaryDirectory(dir=site.scratch) as own:
         (gate, samples), draft, failed = _cohorts(site), Cache(Path(own)), []
+        if site.settings.inference.backend == INT8:
+            with suppress(BackendError):  # the daemon may be waiting for a first graph
+                int8_graph(site, site.models.bundle(model_id))
         models: dict[Name, Model] = {CPU: load_model(site, model_id, CPU)}
         for name in (name for name in host.available() if name != CPU):
             try:

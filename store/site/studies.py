@@ -101,6 +101,15 @@ class Studies:
             )
             return result
 
+    def assessed_by(self, model_id: str) -> list[str]:
+        """The studies whose latest result is a density from this model."""
+        rows = self._db.rows(
+            """SELECT study_uid FROM results AS r WHERE model_id = ? AND status = 'assessed'
+               AND revision = (SELECT max(revision) FROM results WHERE study_uid = r.study_uid)""",
+            [model_id],
+        )
+        return [row["study_uid"] for row in rows]
+
     def awaiting_model(self, since: datetime) -> list[str]:
         """The studies that arrived since then and went unassessed for want of a model that runs."""
         rows = self._db.rows(
