@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from federation.arrays import Arrays, Shapes, mismatch
 from federation.job_keys import Transfer
 
+_SMALL = 4096
+
 
 class MalformedError(ValueError):
     """An update is not what the job calls for. The text says how."""
@@ -69,4 +71,5 @@ def expand(arrays: Arrays, shapes: Shapes, plan: Transfer) -> Arrays:
 
 
 def _kept(size: int, plan: Transfer) -> int:
-    return ceil(size * plan.top_k)
+    """Heads, biases and norms cost next to no bytes, and a late change to one holds up all."""
+    return size if size <= _SMALL else ceil(size * plan.top_k)
