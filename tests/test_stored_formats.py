@@ -89,3 +89,15 @@ def test_labels_and_merges_keep_their_meaning(tmp_path):
     assert found == {("a", 61, "asian"), ("c", None, None)}
     assert site.cohorts.count() == (2, {"train": 1, "validation": 0, "test": 0})
     assert [each.accession for each in site.joins.studies() if each.labels.independent] == ["007"]
+
+
+def test_frozen_cohorts_validations_trials_and_a_shadow_keep_their_meaning(tmp_path, monkeypatch):
+    site = Site(_restore(FIRST.with_name("4") / "site", tmp_path / "home"))
+    assert {each.density for each in site.frozen.select("first", Split.TRAIN)} == {"a", "c"}
+    serving, shadow = site.models.entries()
+    assert (shadow.state, shadow.parent) == ("shadow", serving.id)
+    assert site.models.objection(shadow, site.settings.validation) is None
+    assert shadow.validation.beside.gain == (-0.1, 0.1)
+    assert site.models.shadow.compare(shadow.id, lambda _: None).confusion[1][2] == 1
+    monkeypatch.setattr("inference.backends.host.fingerprint", lambda: "sample")
+    assert [(each.same, each.objection) for each in site.tuning.trials(serving.id)] == [(199, None)]
