@@ -78,7 +78,8 @@ def main() -> None:
     work = {"throughput": throughput, "training": training, "swapping": swapping}[arguments.work]
     with serving(site) as daemon:
         client = Client(site.settings.http.url, token)
-        print("Backend:", client.flood(studies, CLIENTS)[1][-1]["model"]["backend"])
+        first = client.flood(studies, len(studies))[1]
+        print("Studies by backend:", dict(Counter(each["model"]["backend"] for each in first)))
         work(site, daemon, client, studies)
 
 
