@@ -2,14 +2,16 @@ PYTHON ?= python3.11
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint docs
+.PHONY: install demo test pytest lint docs
 
 install: $(INSTALLED)
 
 demo: $(INSTALLED)
 	$(BIN)/densa demo $(ARGS)
 
-test: lint
+test: lint pytest
+
+pytest: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(INSTALLED)
