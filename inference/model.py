@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from birads.breast import Picture
 from birads.manifest import GRAPH
 from birads.preprocess import Input, as_batch, preprocess
 from birads.result import ModelReference
-from inference.backends.base import CPU, INT8, BackendChoice, Name
+from inference.backends.base import CPU, INT8, Backend, BackendChoice, Name
 from inference.backends.cache import Cache
 from inference.backends.chain import Chain
 from inference.backends.opening import open_backend
@@ -44,10 +43,16 @@ class Model:
         setup, self.manifest = setup or Setup(), bundle.manifest
         self.trials, names = list(setup.trials), preference(backend, setup.trials)
         shape = self.manifest.recipe.height, self.manifest.recipe.width
-        opener = partial(open_backend, graph=bundle.files[GRAPH], shape=shape, cache=setup.cache)
+        self.exact: Model | None = Model(bundle, CPU, setup) if INT8 in names else None
+        opened: dict[Name, Backend] = {CPU: self.exact.chain.backend} if self.exact else {}
+        # The chain keeps its opener for a fallback, and with that the graph if it may need it.
+        graph = bundle.files[GRAPH] if {*names} - {INT8, *opened} else b""
+
+        def opener(name: Name) -> Backend:
+            return opened.get(name) or open_backend(name, graph, shape, setup.cache)
+
         self.chain = Chain(names, opener, strict=backend != "auto")
         self._batcher = Batcher(self.chain, setup.observe)
-        self.exact = Model(bundle, CPU, setup) if INT8 in names else None
 
     @property
     def reference(self) -> ModelReference:

@@ -38,7 +38,6 @@ class Keeper:
             if states.get(ids[-1], {}).get("backend"):
                 catch_up(site)
             self._tell(states)
-            _return_free_memory()
         while wanted and self._cold:
             self._cold.pop().warm_up()
 
@@ -78,6 +77,6 @@ class Keeper:
         self._told = states
 
 
-def _return_free_memory() -> None:
+def return_free_memory() -> None:
     """Loading a graph takes several times its size for a moment, and glibc would keep that."""
     ctypes.CDLL(None).malloc_trim(0)

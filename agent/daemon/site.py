@@ -9,7 +9,7 @@ from pathlib import Path
 from agent.daemon.door import door_of, hl7_port_of, intake_of
 from agent.daemon.examiner import examine
 from agent.daemon.http import serving
-from agent.daemon.keeper import Keeper
+from agent.daemon.keeper import Keeper, return_free_memory
 from agent.daemon.lanes import BACKGROUND, LIVE, Lanes
 from agent.daemon.lifecycle import Workers, until_signalled
 from agent.daemon.supervisor import TrainerSupervisor
@@ -82,6 +82,7 @@ def serve_site(site: Site) -> None:
         workers.repeat(courier.notice_settings, 1)
         workers.repeat(intake.sweep, 1)
         workers.repeat(keeper.step, 0.25)
+        workers.repeat(return_free_memory, 5)
         workers.repeat(keeper.queue_what_is_due, 30)
         workers.repeat(partial(forget_identities, site), 60)
         workers.repeat(partial(forget_subgroups, site), 60)

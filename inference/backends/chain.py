@@ -29,14 +29,14 @@ class Chain:
 
     @property
     def batch_size(self) -> int:
-        return self._backend.batch_size
+        return self.backend.batch_size
 
     def run(self, batch: NDArray[np.float32]) -> tuple[NDArray[np.float32], Name]:
         """Return the scores, and the one backend that gave all of them."""
         while True:
             try:
                 parts = [batch[at : at + MAX_BATCH] for at in range(0, len(batch), MAX_BATCH)]
-                scores = np.concatenate([self._backend.run(part) for part in parts])
+                scores = np.concatenate([self.backend.run(part) for part in parts])
                 if self._later and not np.isfinite(scores).all():
                     raise RuntimeError("it gave scores that are not numbers")
             except Exception as error:
@@ -53,7 +53,7 @@ class Chain:
             if not self._later:
                 self._open = None  # which holds the graph
             try:
-                self._backend, self.name = open_backend(name), name
+                self.backend, self.name = open_backend(name), name
             except BackendError as error:
                 if strict:
                     raise

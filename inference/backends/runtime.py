@@ -60,6 +60,7 @@ def session_for(graph: bytes, provider: str, options: dict[str, Any]) -> Any:
     # Asked for a provider that does not load, ONNX Runtime takes the CPU without raising.
     if session.get_providers()[0] != provider:
         raise RuntimeError(f"ONNX Runtime could not load {provider}")
+    session._model_bytes = None  # kept only for a change of provider, and as large as the model
     return session
 
 
