@@ -1,6 +1,7 @@
 """Logging that holds no patient data."""
 
 import logging
+import os
 import sys
 import threading
 import traceback
@@ -9,10 +10,26 @@ from types import TracebackType
 
 _ExcInfo = tuple[type[BaseException], BaseException, TracebackType | None] | tuple[None, None, None]
 
+_PRIORITIES = {logging.DEBUG: 7, logging.INFO: 6, logging.WARNING: 4}
+
 
 class _Formatter(logging.Formatter):
     def formatException(self, ei: _ExcInfo) -> str:  # noqa: N802
         return describe(ei[1]) if ei[1] else ""
+
+
+class _ForJournal(_Formatter):
+    """The journal adds the time, and takes each line's priority from its start."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        priority = _PRIORITIES.get(record.levelno, 3)
+        return "\n".join(f"<{priority}>{line}" for line in super().format(record).splitlines())
+
+
+def _is_journal() -> bool:
+    """As systemd.exec(5) says to tell."""
+    stream = os.fstat(2)
+    return os.environ.get("JOURNAL_STREAM") == f"{stream.st_dev}:{stream.st_ino}"
 
 
 def describe(error: BaseException) -> str:
@@ -23,7 +40,8 @@ def describe(error: BaseException) -> str:
 
 def configure(level: int) -> None:
     handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(_Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+    plain = _Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s")
+    handler.setFormatter(_ForJournal("%(name)s: %(message)s") if _is_journal() else plain)
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     for package in ("agent", "coordinator", "dicom_bridge", "federation", "inference"):
         logging.getLogger(package).setLevel(level)

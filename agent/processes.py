@@ -1,17 +1,22 @@
 """Child processes that never outlive their parent."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
 import threading
 import time
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import IO
 
 _PARENT = "DENSA_PARENT_PID"
 _GRACE_SECONDS = 10
 _LOWEST_PRIORITY = 19
+
+FROZEN_SECONDS = 45
 
 Process = subprocess.Popen[str]
 
@@ -56,6 +61,40 @@ def stop(processes: Iterable[Process]) -> None:
         except subprocess.TimeoutExpired:
             process.kill()
             process.wait()
+
+
+class Vitals:
+    """Watch a child from outside. Every child wakes five times a second, unless it is frozen."""
+
+    def __init__(self, process: Process) -> None:
+        self._folder = Path(f"/proc/{process.pid}")
+        self._signs, self._changed_at = "", time.monotonic()
+
+    def silent_seconds(self) -> float:
+        """For how long none of its threads has run."""
+        with suppress(OSError):
+            times = (self._folder / "stat").read_text().rpartition(")")[2].split()[11:13]
+            states = "".join(each.read_text() for each in self._folder.glob("task/*/status"))
+            signs = str([times, re.findall(r"ctxt_switches:\s*(\d+)", states)])
+            if signs != self._signs:
+                self._signs, self._changed_at = signs, time.monotonic()
+        return time.monotonic() - self._changed_at
+
+    def memory_mb(self) -> int:
+        """What it has allocated. Libraries that are mapped from files do not count."""
+        with suppress(OSError):
+            if found := re.search(r"RssAnon:\s*(\d+)", (self._folder / "status").read_text()):
+                return int(found[1]) >> 10
+        return 0
+
+
+def wait_unless_frozen(process: Process) -> int:
+    vitals = Vitals(process)
+    while True:
+        with suppress(subprocess.TimeoutExpired):
+            return process.wait(1)
+        if vitals.silent_seconds() > FROZEN_SECONDS:
+            process.kill()
 
 
 def end_with_parent() -> None:

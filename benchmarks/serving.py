@@ -121,6 +121,7 @@ def training(site: Site, daemon: psutil.Process, client: Client, studies: list[S
         Path(work, "job.toml").write_text(_JOB)
         with listening([DENSA, "coordinator", "serve", *home], port):
             _densa("enroll", _densa("coordinator", "invite", "a", *home), "--home", site.home)
+            _densa("policy", "accept", "--home", site.home)
             time.sleep(20)
             idle = client.latencies(studies, 60)
             _densa("coordinator", "run", Path(work, "job.toml"), "--detach", *home)

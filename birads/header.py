@@ -1,6 +1,6 @@
 """What Densa keeps of an image's header."""
 
-from typing import Literal
+from typing import Literal, Self
 
 from birads.value import Value
 
@@ -8,6 +8,8 @@ Side = Literal["L", "R"]
 
 PHANTOM_MANUFACTURER = "Densa phantom"
 """Marks the demo's synthetic images, and through them any model that trains on one."""
+
+UNKNOWN_DEVICE = "unknown"
 
 RESULT_MANUFACTURER = "Densa"
 """Marks the objects that Densa sends to PACS, so that it knows them when they come back."""
@@ -25,6 +27,12 @@ class Patient(Value):
 
     issuer: str = ""
     id: str = ""
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """As people give it: ID, or ID^^^ISSUER."""
+        number, _, issuer = text.partition("^^^")
+        return cls(id=number.strip(), issuer=issuer.strip())
 
 
 class Acquisition(Value):
@@ -66,3 +74,8 @@ class Header(Value):
     software_version: str = ""
     patient: Patient = Patient()
     acquisition: Acquisition = Acquisition()
+
+    @property
+    def device_name(self) -> str:
+        """The make and model, as validation and the monitor name them."""
+        return f"{self.manufacturer} {self.device}".strip(" ") or UNKNOWN_DEVICE

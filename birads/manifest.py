@@ -34,9 +34,14 @@ class Recipe(Value):
     name: Literal["breast-crop", "breast-equalised", "whole", "whole-equalised", "colour"] = (
         "breast-crop"
     )
+    """The [preprocessing](../methods.md#preprocessing)."""
     version: Literal[1] = 1
+    """Of the recipe."""
     height: int = Field(288, ge=28, le=1024)
+    """The input's height, up to 1,024, [as the architecture takes
+    it](../methods.md#architectures)."""
     width: int = Field(160, ge=28, le=1024)
+    """Likewise, its width."""
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -24,6 +24,10 @@ class Reason(Explained):
         "withheld",
         "The site withholds a random share of results, to keep some readings independent.",
     )
+    ERASED = (
+        "erased",
+        "The patient was erased, so her images are not stored. See `densa patients readmit`.",
+    )
     UNREADABLE = (
         "unreadable",
         "The file is not a readable DICOM object. Export or send it again as a DICOM file.",

@@ -11,7 +11,7 @@ from birads.reasons import Reason
 from birads.value import Value
 
 Probabilities = dict[Density, float]
-ImageWarning = Literal["no_window", "lossy_compression", "signed_pixels"]
+ImageWarning = Literal["no_window", "lossy_compression", "signed_pixels", "unvalidated_device"]
 
 
 class ImageResult(Value):
@@ -62,4 +62,7 @@ class Result(Value):
     )
     images: tuple[ImageResult, ...] = ()
     model: ModelReference | None = None
+    unvalidated_device: bool | None = Field(
+        None, description="The site has not validated the model on a device of the images used."
+    )
     notice: str = standard_notice()

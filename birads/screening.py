@@ -12,10 +12,15 @@ _Word = Annotated[str, Field(min_length=1, max_length=64)]
 
 class Screening(Value):
     synthetic_2d: bool = False
+    """Admit 2D views made from tomosynthesis. A true 2D image of the same view goes first."""
     computed_radiography: bool = False
+    """Admit images from storage plates."""
     film: bool = False
+    """Admit scanned film."""
     image_types: tuple[_Word, ...] = Field((), max_length=64)
+    """More third values of Image Type that mean a plain view."""
     test_patient_ids: tuple[_Word, ...] = Field((), max_length=64)
+    """Patient IDs to set aside, with `*` and `?`, such as `["QC*"]`."""
 
 
 STANDARD = Screening()

@@ -1,17 +1,20 @@
 """Ask the sites for one output, and keep going with those that give a sound one."""
 
+import time
 from collections.abc import Callable, Collection
 from typing import Any
 
 from birads.errors import DensaError, InputError
 from birads.split import Split
 from coordinator.aggregation import Aggregate
-from coordinator.sites import Silence, Sites
+from coordinator.sites import ReturningSites, Silence, Sites
 from federation.arrays import Arrays
 from federation.job import Job
 from federation.protocol import Output, Parcel, Refusal, Reply, Task
 
-OFFLINE = "it is offline"
+OFFLINE = "it is offline, or its policy is not accepted"
+
+_ATTEMPTS = 5
 
 
 class NoQuorumError(DensaError):
@@ -79,19 +82,19 @@ class Exchange:
         replies: dict[str, Reply] = {}
         held = self._held(task)
         parcel = Parcel.pack(task, arrays)
-        self.bytes_to_sites += parcel.size * len(online)
         seconds = self._job.round_seconds if task.seconds is None else task.seconds
-        for site, outcome in self._sites.ask(online, parcel, seconds):
-            self.bytes_from_sites += outcome.size if isinstance(outcome, Parcel) else 0
-            result = _admit(site, outcome, wants, into, held.get(site))
-            if self.strict and result in (Silence.LOST, Refusal.FAILED.cause):
-                raise DensaError(f"No {wants} from {site}: {result}.", "Mend that, and go on.")
-            if isinstance(result, Reply):
-                replies[site] = result
-            else:
-                self.faults[site] = result
-                if result == Refusal.EVALUATES_ONLY.cause:
-                    self.evaluators.add(site)
+        deadline = time.monotonic() + seconds
+        for attempt in range(1, _ATTEMPTS + 1):
+            self.bytes_to_sites += parcel.size * len(online)
+            for site, outcome in self._sites.ask(online, parcel, seconds):
+                self.bytes_from_sites += outcome.size if isinstance(outcome, Parcel) else 0
+                result = _admit(site, outcome, wants, into, held.get(site))
+                self._book(site, result, wants, replies)
+            if not needs_quorum or attempt == _ATTEMPTS:
+                break
+            if not (online := self._returned(len(replies), round_number, deadline)):
+                break
+            seconds = deadline - time.monotonic()
         causes = [f"No {wants} from {site}: {why}." for site, why in sorted(self.faults.items())]
         if needs_quorum and len(replies) < self.quorum:
             count = f"{len(replies)} of the sites gave {wants}, and the quorum is {self.quorum}."
@@ -102,6 +105,26 @@ class Exchange:
         for cause in causes * (not quiet):
             self._note(f"Round {round_number}: {cause}")
         return dict(sorted(replies.items()))
+
+    def _book(self, site: str, result: Reply | str, wants: Output, into: dict[str, Reply]) -> None:
+        if self.strict and result in (Silence.LOST, Refusal.FAILED.cause):
+            raise DensaError(f"No {wants} from {site}: {result}.", "Mend that, and go on.")
+        if isinstance(result, Reply):
+            into[site] = result
+            self.faults.pop(site, None)
+        else:
+            self.faults[site] = result
+            if result == Refusal.EVALUATES_ONLY.cause:
+                self.evaluators.add(site)
+
+    def _returned(self, replies: int, round_number: int, deadline: float) -> list[str]:
+        """A job outlasts an outage: it waits for the sites without which there is no quorum."""
+        absent = [site for site, why in self.faults.items() if why in (OFFLINE, Silence.LOST)]
+        could_help = replies < self.quorum <= replies + len(absent)
+        if not (could_help and isinstance(self._sites, ReturningSites)):
+            return []
+        self._note(f"Round {round_number}: Waiting for {', '.join(sorted(absent))} to return.")
+        return self._sites.await_return(absent, deadline - time.monotonic())
 
     def _held(self, task: Task) -> dict[str, str]:
         """The state that each site's output must rest on."""

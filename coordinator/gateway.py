@@ -1,58 +1,135 @@
-"""The one port that sites reach: enrolment, the current model and Flower's Fleet API."""
+"""The one port that sites reach: enrolment, members' requests and Flower's Fleet API."""
 
 import logging
+import time
 from collections.abc import Awaitable, Callable
 from http import HTTPStatus
 
 from fastapi import FastAPI, Request, Response
+from fastapi.concurrency import run_in_threadpool
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 
 from birads.errors import RefusedError
 from coordinator.link import Link
+from enrollment import throttle
 from enrollment.authority import Authority
 from enrollment.invitation import ROUTE, Admission, Application
 from enrollment.keys import public_pem
 from enrollment.registry import SiteRegistry
+from store.audit import Audit
 
 log = logging.getLogger(__name__)
 
 MAX_BODY_BYTES = 16 << 20
+MAX_JSON_BYTES = 16 << 10
+
+_FAILURES = 20
+_FAILING_SECONDS = 60
+_REFUSALS_AN_HOUR = 1000
+_TURNED_AWAY = "Its key is revoked or unknown, or its signature is wrong."
 
 
-def create_gateway(registry: SiteRegistry, authority: Authority, link: Link) -> FastAPI:
-    app = FastAPI(openapi_url=None)
+class Watch:
+    """Audits who is turned away, and knows whether the gateway has taken to failing."""
+
+    def __init__(self, audit: Audit) -> None:
+        self._audit = audit
+        self._hour = 0.0
+        self._audited: set[tuple[str | None, ...]] = set()
+        self._failures, self._failed_at = 0, 0.0
+
+    @property
+    def is_failing(self) -> bool:
+        is_recent = time.monotonic() < self._failed_at + _FAILING_SECONDS
+        return is_recent and self._failures >= _FAILURES
+
+    def answered(self, status: int) -> None:
+        """Of the Fleet API. A refusal says nothing about whether it works."""
+        if status >= HTTPStatus.INTERNAL_SERVER_ERROR:
+            self._failures, self._failed_at = self._failures + 1, time.monotonic()
+        elif status == HTTPStatus.OK:
+            self._failures = 0
+
+    def refused(self, request: Request, site: str | None, cause: str) -> None:
+        """The same refusal is audited once an hour, since a revoked site keeps trying. Strangers
+        cannot fill the disk, nor crowd out the sites."""
+        if (hour := time.monotonic() // 3600) != self._hour:
+            self._hour, self._audited = hour, set()
+        is_full = site is None and len(self._audited) >= _REFUSALS_AN_HOUR
+        if (
+            entry := (site, source := _source(request), cause)
+        ) not in self._audited and not is_full:
+            self._audited.add(entry)
+            log.warning("Refused %s at %s. %s", site or "a stranger", source, cause)
+            self._audit.record("site_refused", site=site, address=source, cause=cause)
+
+
+def create_gateway(
+    registry: SiteRegistry, authority: Authority, link: Link, watch: Watch
+) -> FastAPI:
+    app, guesses = FastAPI(openapi_url=None), throttle.Throttle()
     link.mount(app)
-    bundle_key = public_pem(authority.bundle_key())
+
+    @app.get("/healthz")
+    def health() -> Response:
+        if watch.is_failing:
+            problem = "The Fleet API keeps failing."
+            return _problem(HTTPStatus.SERVICE_UNAVAILABLE, problem, "See the log.")
+        return JSONResponse({"status": "ok"})
 
     @app.post(ROUTE)
-    def enrol(application: Application) -> Admission:
+    def enrol(request: Request, application: Application) -> Admission:
+        guesses.attempt(_source(request), application.secret)
+        request.state.site = registry.invited_by(application.secret)
         site = registry.admit(application)
+        guesses.proven(_source(request), application.secret)
         link.refresh()
         log.info("%s has enrolled.", site)
-        return Admission(site=site, bundle_key=bundle_key)
+        return Admission(site=site, bundle_key=public_pem(authority.bundle_key()))
 
     @app.exception_handler(RefusedError)
-    def refuse(_: Request, error: RefusedError) -> Response:
-        log.warning("Refused a site. %s", error.problem)
+    def refuse(request: Request, error: RefusedError) -> Response:
+        watch.refused(request, getattr(request.state, "site", None), error.problem)
         return _problem(HTTPStatus.FORBIDDEN, error.problem, error.remedy)
+
+    @app.exception_handler(throttle.ThrottledError)
+    def slow_down(request: Request, error: throttle.ThrottledError) -> Response:
+        watch.refused(request, None, error.problem)
+        answer = _problem(HTTPStatus.TOO_MANY_REQUESTS, error.problem, error.remedy)
+        answer.headers["Retry-After"] = str(throttle.SECONDS)
+        return answer
 
     @app.exception_handler(RequestValidationError)
     def reject(_: Request, __: Exception) -> Response:
         return _problem(HTTPStatus.BAD_REQUEST, "This is no application.", "Use `densa enroll`.")
 
+    def turned_away(request: Request) -> None:
+        watch.refused(request, registry.name_of(link.key_of(request.headers)), _TURNED_AWAY)
+
     @app.middleware("http")
-    async def limit(
+    async def guard(
         request: Request, proceed: Callable[[Request], Awaitable[Response]]
     ) -> Response:
+        is_fleet = request.url.path.startswith("/v1/fleet/")
+        limit = MAX_BODY_BYTES if is_fleet else MAX_JSON_BYTES
         if "transfer-encoding" in request.headers:
             return _problem(HTTPStatus.LENGTH_REQUIRED, "The body has no length.", "State it.")
-        if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
-            problem = f"The body is larger than {MAX_BODY_BYTES >> 20} MB."
+        if int(request.headers.get("content-length", 0)) > limit:
+            problem = f"The body is larger than {limit >> 10:,} kB."
             return _problem(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, problem, "Send it in chunks.")
-        return await proceed(request)
+        answer = await proceed(request)
+        if is_fleet:
+            watch.answered(answer.status_code)
+        if answer.status_code == HTTPStatus.UNAUTHORIZED:
+            await run_in_threadpool(turned_away, request)
+        return answer
 
     return app
+
+
+def _source(request: Request) -> str:
+    return request.client.host if request.client else ""
 
 
 def _problem(status: HTTPStatus, detail: str, remedy: str) -> Response:

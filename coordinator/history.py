@@ -1,5 +1,6 @@
 """What a job has done so far. It is saved after each round, and a job resumes from it."""
 
+import shutil
 from pathlib import Path
 from typing import Literal
 
@@ -12,6 +13,8 @@ from coordinator.aggregation import Losses
 from federation.arrays import Arrays, to_file
 from federation.job import Job
 from store import files
+
+ROUND_BYTES = 256 << 20
 
 
 class Round(Value):
@@ -106,3 +109,8 @@ class JobFolder:
 
 def round_file(number: int) -> str:
     return f"round-{number:03d}"
+
+
+def has_room(home: Path) -> bool:
+    """Whether the disk takes another round."""
+    return shutil.disk_usage(home).free >= ROUND_BYTES

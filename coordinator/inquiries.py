@@ -1,6 +1,7 @@
 """Short questions to the sites, which a command asks through the running coordinator."""
 
 import time
+from collections.abc import Collection
 
 from pydantic import Field
 
@@ -12,11 +13,10 @@ from coordinator.exchange import Exchange
 from coordinator.sites import Silence, Sites
 from federation.evaluation import DIFFERENCES
 from federation.job import Job
-from federation.protocol import Output
+from federation.protocol import NO_JOB, Output
 from store.database import Database
 
 _SITE_SECONDS = 20
-_NO_JOB = "0" * 12
 _BUSY = f"it did not answer in {_SITE_SECONDS} s, and may be busy with a job"
 
 
@@ -65,12 +65,12 @@ class Inquiries:
         return True
 
 
-def put_to_sites(question: Question, sites: Sites) -> Answer:
-    exchange, count = Exchange(_NO_JOB, question.job, sites, print), len(question.others)
+def put_to_sites(question: Question, sites: Sites, among: Collection[str] = ()) -> Answer:
+    exchange, count = Exchange(NO_JOB, question.job, sites, print), len(question.others)
     total = Sum({"counts": (count, count, DIFFERENCES)} if count else {}, counted=True)
     replies = exchange.gather(
         *(Output.DIFFERENCES if count else Output.READY, question.split, 0, {}, total, False),
-        among=exchange.enrolled,
+        among=among or exchange.enrolled,
         quiet=True,
         seconds=_SITE_SECONDS,
         sealed=question.split is Split.TEST,

@@ -85,9 +85,12 @@ class Jobs:
         return (row[0], row[1]) if row else None
 
     def start_next(self) -> tuple[str, Job] | None:
-        sql = "SELECT id, job FROM jobs WHERE state = 'queued' ORDER BY rowid LIMIT 1"
-        row = self._db.row(sql)
-        if row is None or not self._move(row["id"], ("queued",), "running"):
+        """One runs at a time, so one that is still marked as running was cut short."""
+        row = self._db.row(
+            """SELECT id, job FROM jobs WHERE state IN ('queued', 'running')
+               ORDER BY state = 'queued', rowid LIMIT 1"""
+        )
+        if row is None or not self._move(row["id"], ("queued", "running"), "running"):
             return None
         return row["id"], Job.model_validate_json(row["job"])
 

@@ -6,8 +6,9 @@ given. Here that API does not exist: only the Fleet routes are mounted.
 
 import threading
 import time
+from base64 import b64decode
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from types import SimpleNamespace
 
@@ -17,7 +18,12 @@ from flwr.app.message import make_message, remove_content_from_message
 from flwr.common import constant
 from flwr.proto.message_pb2 import ObjectTree
 from flwr.server.superlink.linkstate import InMemoryLinkState
-from flwr.supercore.constant import NOOP_FEDERATION_ID, NodeStatus, TaskType
+from flwr.supercore.constant import (
+    FLEET_HTTP_PUBLIC_KEY_HEADER,
+    NOOP_FEDERATION_ID,
+    NodeStatus,
+    TaskType,
+)
 from flwr.supercore.error import http_error_translator
 from flwr.supercore.inflatable import inflatable_object
 from flwr.supercore.inflatable.inflatable_utils import inflate_object_from_contents
@@ -39,6 +45,29 @@ _MAX_OBJECTS = MAX_ARRAY_BYTES // constant.FLWR_PRIVATE_MAX_ARRAY_CHUNK_SIZE + 1
 
 
 class _State(InMemoryLinkState):
+    """Flower times nodes and runs by the wall clock, so a step of it would end them all."""
+
+    def __init__(self) -> None:
+        super().__init__(NoOpFederationManager(), InMemoryObjectStore())
+        self._alive_until: dict[int, float] = {}
+
+    def acknowledge_node_heartbeat(self, node_id: int, heartbeat_interval: float) -> bool:
+        self._heard(node_id, heartbeat_interval)
+        return super().acknowledge_node_heartbeat(node_id, heartbeat_interval)
+
+    def _heard(self, node_id: int, interval: float) -> None:
+        self._alive_until[node_id] = time.monotonic() + constant.HEARTBEAT_PATIENCE * interval
+
+    def _check_and_tag_offline_nodes(self, node_ids: list[int] | None = None) -> None:
+        with self.lock:
+            for node_id, node in self.nodes.items():
+                if node.status == NodeStatus.ONLINE:
+                    node.online_until = time.time() + self._alive_until[node_id] - time.monotonic()
+            super()._check_and_tag_offline_nodes(node_ids)
+
+    def _cleanup_expired_task_tokens_locked(self) -> None:
+        """A run lasts until `Link.ask` ends it."""
+
     def activate_node(self, node_id: int, heartbeat_interval: float) -> bool:
         """Let a restarted site back in at once, and give up on what it was working on."""
         with self.lock:
@@ -50,6 +79,7 @@ class _State(InMemoryLinkState):
                     if message.metadata.dst_node_id == node_id and message.metadata.delivered_at
                 }
             )
+            self._heard(node_id, heartbeat_interval)
             return super().activate_node(node_id, heartbeat_interval)
 
     def store_message_and_object_tree(
@@ -68,7 +98,7 @@ class Link:
 
     def __init__(self, registry: SiteRegistry) -> None:
         self._registry = registry
-        self._state = _State(NoOpFederationManager(), InMemoryObjectStore())
+        self._state = _State()
         self._nodes: dict[str, int] = {}
         self._lock = threading.Lock()
         self.refresh()
@@ -92,6 +122,14 @@ class Link:
                 self._state.delete_node(constant.NOOP_FLWR_AID, node)
             self._nodes = nodes
 
+    @staticmethod
+    def key_of(headers: Mapping[str, str]) -> str:
+        """The public key that a Fleet request claims, if any."""
+        try:
+            return b64decode(headers.get(FLEET_HTTP_PUBLIC_KEY_HEADER, "")).decode()
+        except ValueError:
+            return ""
+
     def enrolled(self) -> list[str]:
         return list(self._nodes)
 
@@ -109,11 +147,10 @@ class Link:
         """A site that reconnects without having answered gets the task again."""
         content, deadline = to_records(task), time.monotonic() + seconds
         deliveries = Counter(sites)
-        with self._run() as (run, flower_task):
+        with self._run() as run:
             waiting = {site: self._deliver(run, site, content, seconds) for site in sites}
             while waiting and time.monotonic() < deadline:
                 watch()
-                self._state.acknowledge_task_heartbeat(flower_task)
                 for site in list(waiting):
                     outcome = self._collect(waiting[site], site)
                     may_repeat = deliveries[site] < _DELIVERIES and site in self.online()
@@ -133,7 +170,7 @@ class Link:
         )
 
     @contextmanager
-    def _run(self) -> Iterator[tuple[int, int]]:
+    def _run(self) -> Iterator[int]:
         """One Flower run for each exchange: its end frees the messages and shuts out late ones."""
         run = self._state.create_run(
             None, None, None, {}, NOOP_FEDERATION_ID, None, None, TaskType.SERVER_APP
@@ -142,7 +179,7 @@ class Link:
         self._state.claim_task(task)
         self._state.activate_task(task)
         try:
-            yield run, task
+            yield run
         finally:
             self._state.stop_run(run)
 

@@ -1,24 +1,30 @@
 """Run the queued jobs, one at a time."""
 
+import errno
 import logging
+import sqlite3
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 
 from birads.errors import DensaError
 from birads.split import Split
 from coordinator.exchange import Exchange
-from coordinator.history import JobFolder
+from coordinator.history import JobFolder, has_room
+from coordinator.inquiries import Question, put_to_sites
 from coordinator.jobs import Jobs, Listed
 from coordinator.pretrained import Pretrained
 from coordinator.sites import Silence, WatchedSites, require_sites
 from enrollment.authority import Authority
-from federation.protocol import Parcel
+from federation.job import Job
+from federation.protocol import Parcel, Refusal
+from store.database import explain
 
 log = logging.getLogger(__name__)
 
 # Longer than a site's longest pause between two attempts to connect.
 _GATHERING_SECONDS = 40
+_MAX_ASKING_SECONDS = 60
 
 Note = Callable[[str], None]
 
@@ -44,8 +50,29 @@ class _Cancellable:
         self.check()
         return self._sites.ask(sites, task, seconds, self.check)
 
+    def await_return(self, sites: Collection[str], seconds: float) -> list[str]:
+        """Once the first is back, the others get as long as reconnecting may take."""
+
+        def back() -> list[str]:
+            return [site for site in self.online() if site in sites]
+
+        def missing() -> set[str]:
+            return {*sites} & {*self.enrolled()} - {*back()}
+
+        self.wait(seconds, lambda: bool(back()) or not missing())
+        self.wait(min(seconds, _GATHERING_SECONDS) if back() else 0, lambda: not missing())
+        return back()
+
+    def wait(self, seconds: float, is_over: Callable[[], bool] = lambda: False) -> None:
+        deadline = time.monotonic() + seconds
+        while not is_over() and time.monotonic() < deadline:
+            self.check()
+            time.sleep(0.2)
+
 
 class Runner:
+    """``patience`` is how many seconds a job waits for the sites' approval."""
+
     def __init__(
         self,
         jobs: Jobs,
@@ -53,7 +80,9 @@ class Runner:
         pretrained: Pretrained,
         authority: Authority,
         folder: Path,
+        patience: float,
     ) -> None:
+        self._patience = patience
         self._jobs = jobs
         self._sites = sites
         self._pretrained = pretrained
@@ -61,7 +90,9 @@ class Runner:
         self._folder = folder
 
     def run_next(self) -> bool:
-        """Return whether there was a job."""
+        """Return whether there was a job. One that a full disk stops goes on once there is room."""
+        if not has_room(self._folder.parent):
+            return False
         started = self._jobs.start_next()
         if started is None:
             return False
@@ -82,6 +113,8 @@ class Runner:
             log.error("Job %s failed. %s", job_id, error)
             self._jobs.fail(job_id, error)
         except Exception as error:
+            if _is_disk_fault(error):
+                raise
             log.exception("Job %s failed.", job_id)
             problem = f"The job failed with {type(error).__name__}."
             self._jobs.fail(job_id, DensaError(problem, "See the coordinator's log."))
@@ -97,6 +130,7 @@ class Runner:
         from coordinator.rounds import Rounds
 
         job, online = start.job, ", ".join(_gathered(sites)) or "no site"
+        _await_consent(job, sites, self._patience, note)
         note(f"Training {job.architecture} from {job.weights[:19]} weights with {online}.")
         rounds, key = Rounds(listed.id, job, sites, folder.path, note), self._authority.bundle_key()
         model_id = rounds.run(start.backbone, key, start.companion, delivers=not listed.challenge)
@@ -131,8 +165,30 @@ class Runner:
 
 
 def _gathered(sites: _Cancellable) -> list[str]:
-    deadline = time.monotonic() + _GATHERING_SECONDS
-    while sites.online() != sites.enrolled() and time.monotonic() < deadline:
-        sites.check()
-        time.sleep(0.2)
+    sites.wait(_GATHERING_SECONDS, lambda: sites.online() == sites.enrolled())
     return sites.online()
+
+
+def _await_consent(job: Job, sites: _Cancellable, seconds: float, note: Note) -> None:
+    """Wait for every site's decision, and for training hours while there is no quorum."""
+    deadline, pause, told = time.monotonic() + seconds, 1.0, ""
+    asked, ready = sites.enrolled(), set[str]()
+    while time.monotonic() < deadline:
+        answer = put_to_sites(Question(job=job, split=Split.TRAIN), sites, asked)
+        ready |= answer.patients.keys() - job.evaluators
+        causes = [Refusal.AWAITS_APPROVAL.cause]
+        causes += [Refusal.OFF_HOURS.cause] * (len(ready) < answer.quorum)
+        waiting = {site: why for site, why in sorted(answer.faults.items()) if why in causes}
+        if not waiting:
+            return
+        text = " ".join(f"Waiting for {site}: {why}." for site, why in waiting.items())
+        if text != told:
+            note(f"{(told := text)} The job's hash begins with {job.hash[:12]}.")
+        sites.wait(min(pause, deadline - time.monotonic()))
+        asked, pause = list(waiting), min(1.3 * pause, _MAX_ASKING_SECONDS)
+
+
+def _is_disk_fault(error: Exception) -> bool:
+    if isinstance(error, sqlite3.Error):
+        return explain(error) is not None
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)

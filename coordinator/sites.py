@@ -1,8 +1,8 @@
 """What a job needs of the network between it and the sites."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from enum import StrEnum
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from birads.errors import DensaError
 from federation.job import Job
@@ -26,6 +26,12 @@ class Sites(Protocol):
         self, sites: Sequence[str], task: Parcel, seconds: float
     ) -> Iterator[tuple[str, Parcel | Silence]]:
         """Send each site the task, and yield exactly one outcome for each, as they come."""
+
+
+@runtime_checkable
+class ReturningSites(Protocol):
+    def await_return(self, sites: Collection[str], seconds: float) -> list[str]:
+        """Wait for any of these to be online, and return those that are."""
 
 
 class WatchedSites(Sites, Protocol):

@@ -3,6 +3,7 @@
 import ipaddress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from shutil import rmtree
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
@@ -12,71 +13,116 @@ from enrollment import keys
 from store import files
 
 _AUTHORITY_DAYS = 20 * 365
-_SERVER_DAYS = 5 * 365
+_SERVER_DAYS = 90
+_RENEW_BEFORE = timedelta(days=45)
 _AUTHORITY_NAME = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "Densa authority")])
 _SERVER_NAME = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "Densa coordinator")])
+_SIGNS_CERTIFICATES = x509.KeyUsage(
+    digital_signature=False,
+    content_commitment=False,
+    key_encipherment=False,
+    data_encipherment=False,
+    key_agreement=False,
+    key_cert_sign=True,
+    crl_sign=True,
+    encipher_only=False,
+    decipher_only=False,
+)
 
 
 class Authority:
-    """Sites trust this authority alone, and only for the coordinator."""
+    """Sites trust this authority alone, and only for the coordinator.
+
+    The first keys lie in the folder itself, and those of each rotation in a numbered one.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        self._issued: tuple[Path, datetime] | None = None
 
     def create(self) -> None:
-        keys.create_key(self._folder / "bundle.key")
-        key = keys.create_key(self._folder / "authority.key")
-        usage = x509.KeyUsage(
-            digital_signature=False,
-            content_commitment=False,
-            key_encipherment=False,
-            data_encipherment=False,
-            key_agreement=False,
-            key_cert_sign=True,
-            crl_sign=True,
-            encipher_only=False,
-            decipher_only=False,
-        )
-        certificate = (
-            _certificate(_AUTHORITY_NAME, key, _AUTHORITY_DAYS)
-            .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
-            .add_extension(usage, critical=True)
-            .sign(key, hashes.SHA384())
-        )
-        self._save("authority.crt", certificate)
+        _create(self._folder)
+
+    def rotate(self) -> None:
+        """The old key vouches for the new under the same name, as in RFC 4210 4.4.1. So a site
+        that knows only an old authority still connects, and can ask for the new one."""
+        old, draft = self._present(), self._folder / "next"
+        rmtree(draft, ignore_errors=True)
+        link = _authority(_create(draft), keys.load_key(old / "authority.key"))
+        files.write(draft / "links.crt", link + self._links(old))
+        files.move(draft, self._folder / f"rotation-{len(self._rotations()) + 1:04d}")
+        for name in ("authority.key", "bundle.key"):
+            (old / name).unlink()
 
     def certificate(self) -> str:
-        return (self._folder / "authority.crt").read_text()
+        return (self._present() / "authority.crt").read_text()
 
     def bundle_key(self) -> keys.PrivateKey:
-        return keys.load_key(self._folder / "bundle.key")
+        return keys.load_key(self._present() / "bundle.key")
+
+    def is_renewal_due(self) -> bool:
+        """Of the server certificate that this object has issued."""
+        if self._issued is None or self._issued[0] != self._present():
+            return True
+        age = datetime.now(UTC) - self._issued[1]
+        return not timedelta(hours=-12) < age < timedelta(days=_SERVER_DAYS) - _RENEW_BEFORE
 
     def issue_server_certificate(self, host: str) -> tuple[Path, Path]:
         """Make a new key and certificate for this host name or address, and return their paths."""
-        authority = keys.load_key(self._folder / "authority.key")
+        present = self._present()
+        authority = keys.load_key(present / "authority.key")
         key = keys.create_key(self._folder / "server.key")
         name: x509.GeneralName
         try:
             name = x509.IPAddress(ipaddress.ip_address(host))
         except ValueError:
             name = x509.DNSName(host)
-        issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(authority.public_key())
         certificate = (
-            _certificate(_SERVER_NAME, key, _SERVER_DAYS)
+            _certificate(_SERVER_NAME, key, authority, _SERVER_DAYS)
             .add_extension(x509.SubjectAlternativeName([name]), critical=False)
             .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
-            .add_extension(issuer, critical=False)
-            .sign(authority, hashes.SHA384())
         )
-        return self._save("server.crt", certificate), self._folder / "server.key"
+        path = self._folder / "server.crt"
+        files.write(path, _signed(certificate, authority) + self._links(present))
+        self._issued = present, datetime.now(UTC)
+        return path, self._folder / "server.key"
 
-    def _save(self, name: str, certificate: x509.Certificate) -> Path:
-        files.write(self._folder / name, certificate.public_bytes(serialization.Encoding.PEM))
-        return self._folder / name
+    def _rotations(self) -> list[Path]:
+        return sorted(self._folder.glob("rotation-*"))
+
+    def _present(self) -> Path:
+        return [self._folder, *self._rotations()][-1]
+
+    def _links(self, folder: Path) -> bytes:
+        return b"" if folder == self._folder else (folder / "links.crt").read_bytes()
 
 
-def _certificate(subject: x509.Name, key: keys.PrivateKey, days: int) -> x509.CertificateBuilder:
+def expiry_of(pem: bytes) -> datetime:
+    """When the first certificate in a PEM file ends. It raises ValueError if there is none."""
+    return x509.load_pem_x509_certificates(pem)[0].not_valid_after_utc
+
+
+def _create(folder: Path) -> keys.PrivateKey:
+    keys.create_key(folder / "bundle.key")
+    key = keys.create_key(folder / "authority.key")
+    files.write(folder / "authority.crt", _authority(key, key))
+    return key
+
+
+def _authority(key: keys.PrivateKey, signer: keys.PrivateKey) -> bytes:
+    certificate = (
+        _certificate(_AUTHORITY_NAME, key, signer, _AUTHORITY_DAYS)
+        .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
+        .add_extension(_SIGNS_CERTIFICATES, critical=True)
+    )
+    return _signed(certificate, signer)
+
+
+def _certificate(
+    subject: x509.Name, key: keys.PrivateKey, signer: keys.PrivateKey, days: int
+) -> x509.CertificateBuilder:
     now = datetime.now(UTC)
+    issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key())
     return (
         x509.CertificateBuilder()
         .subject_name(subject)
@@ -86,4 +132,9 @@ def _certificate(subject: x509.Name, key: keys.PrivateKey, days: int) -> x509.Ce
         .not_valid_before(now - timedelta(days=1))
         .not_valid_after(now + timedelta(days=days))
         .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
+        .add_extension(issuer, critical=False)
     )
+
+
+def _signed(certificate: x509.CertificateBuilder, signer: keys.PrivateKey) -> bytes:
+    return certificate.sign(signer, hashes.SHA384()).public_bytes(serialization.Encoding.PEM)

@@ -1,82 +1,123 @@
-"""A site redeems an invitation. Its private key is made here and never leaves."""
+"""A site joins, renews its key and its trust, and leaves. Its private keys never leave."""
 
 import secrets
-import ssl
 from collections.abc import Callable
+from datetime import UTC, datetime
 from pathlib import Path
 
-import httpx
-
-from birads.errors import DensaError, InputError, RefusedError
-from enrollment import keys
+from birads.errors import NotFoundError, RefusedError
+from birads.value import Value
+from enrollment import keys, requests
+from enrollment.calling import Caller, trusting
 from enrollment.invitation import ROUTE, Admission, Application, Invitation
 from enrollment.membership import Membership
+from enrollment.requests import Claim, Done, Offer, Rotation, Trust
 from store import files
 
-_TIMEOUT_SECONDS = 30
+BeforeSending = Callable[[Value], None]
 
 
 def join(
-    invitation: Invitation, folder: Path, before_sending: Callable[[Application], None]
+    invitation: Invitation, folder: Path, proxy: str | None, before_sending: BeforeSending
 ) -> Membership:
     """Enrol. Until that succeeds, any earlier membership stays as it is."""
-    # The key is kept across attempts: if only the answer was lost, the same key may ask again.
-    pending = folder / "enrolling.key"
-    key = keys.load_key(pending) if pending.exists() else keys.create_key(pending)
+    key = _pending_key(pending := folder / "enrolling.key")
     application = Application(
         secret=invitation.secret,
         public_key=keys.public_pem(key),
         proof=keys.sign(key, invitation.secret.encode()),
     )
     before_sending(application)
-    admission = _apply(invitation, application)
+    with Caller(invitation.address, invitation.authority, proxy) as caller:
+        admission = caller.ask(ROUTE, application, Admission)
     membership = Membership(
         site=admission.site,
         address=invitation.address,
         authority=invitation.authority,
         bundle_key=admission.bundle_key,
-        key_file=f"site-{secrets.token_hex(4)}.key",
+        key_file=_adopt(pending),
+        key_made_at=datetime.now(UTC),
     )
-    files.write(folder / membership.key_file, pending.read_bytes())
     membership.save(folder)
-    for old in [pending, *folder.glob("site-*.key")]:
-        if old.name != membership.key_file:
-            old.unlink()
+    pending.unlink()
     return membership
 
 
-def trusting(authority: str) -> ssl.SSLContext:
-    """A TLS context that accepts the coordinator's authority and no other."""
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    try:
-        context.load_verify_locations(cadata=authority)
-    except (ssl.SSLError, ValueError, TypeError):
-        raise InputError(
-            "The invitation is damaged.", "Ask the coordinator for a new one."
-        ) from None
-    return context
+class Member(Caller):
+    """An enrolled site's requests. Those that change ``membership`` save it."""
+
+    def __init__(self, folder: Path, proxy: str | None) -> None:
+        membership = Membership.load(folder)
+        if membership is None:
+            raise NotFoundError(
+                "This site is not enrolled.", "Join with `densa enroll INVITATION`."
+            )
+        super().__init__(membership.address, membership.authority, proxy)
+        self.membership, self._folder = membership, folder
+        self._key = keys.load_key(folder / membership.key_file)
+        self._pending = folder / "rotating.key"
+
+    @property
+    def is_rotating(self) -> bool:
+        """Whether a rotation was begun and not finished."""
+        return self._pending.exists()
+
+    def offer(self) -> Offer:
+        return self.ask(requests.MODEL, self._claim(requests.MODEL), Offer)
+
+    def file(self, model_id: str, name: str, limit: int) -> bytes:
+        return self.fetch(f"{requests.MODEL}/{model_id}/{name}", self._claim(requests.MODEL), limit)
+
+    def trust(self) -> Trust:
+        return self.ask(requests.TRUST, self._claim(requests.TRUST), Trust)
+
+    def renew_trust(self) -> bool:
+        """Take over the coordinator's present keys, and return whether they were new."""
+        try:
+            trust = self.trust()
+        except RefusedError:
+            if not self.membership.earlier_key_file:
+                raise
+            earlier = keys.load_key(self._folder / self.membership.earlier_key_file)
+            self.ask(requests.KEY, Rotation.of(earlier, self._key), Done)
+            trust = self.trust()
+        trusting(trust.authority)
+        known = self.membership
+        if is_news := (trust.authority, trust.bundle_key) != (known.authority, known.bundle_key):
+            self._save(authority=trust.authority, bundle_key=trust.bundle_key)
+        return is_news
+
+    def rotate(self, before_sending: BeforeSending) -> None:
+        new = _pending_key(self._pending)
+        before_sending(rotation := Rotation.of(self._key, new))
+        self.ask(requests.KEY, rotation, Done)
+        if rotation.old.public_key != rotation.new.public_key:  # or only the last step was left
+            self._save(
+                key_file=_adopt(self._pending),
+                key_made_at=datetime.now(UTC),
+                earlier_key_file=self.membership.key_file,
+            )
+        self._key = new
+        self._pending.unlink()
+
+    def leave(self, before_sending: BeforeSending) -> None:
+        before_sending(claim := self._claim(requests.LEAVE))
+        self.ask(requests.LEAVE, claim, Done)
+
+    def _claim(self, route: str) -> Claim:
+        return Claim.of(self._key, requests.SIGNED[route])
+
+    def _save(self, **changes: object) -> None:
+        self.membership = self.membership.model_copy(update=changes)
+        self.membership.save(self._folder)
 
 
-def _apply(invitation: Invitation, application: Application) -> Admission:
-    try:
-        response = httpx.post(
-            f"https://{invitation.address}{ROUTE}",
-            json=application.model_dump(),
-            verify=trusting(invitation.authority),
-            timeout=_TIMEOUT_SECONDS,
-        )
-    except httpx.HTTPError as error:
-        raise DensaError(
-            f"There is no trusted connection to the coordinator at {invitation.address} ({error}).",
-            "Check that it runs and that the firewall lets this host reach it, then try again.",
-        ) from None
-    try:
-        if response.status_code == httpx.codes.FORBIDDEN:
-            refusal = response.json()
-            raise RefusedError(str(refusal["detail"])[:200], str(refusal["remedy"])[:200])
-        return Admission.model_validate_json(response.content)
-    except (ValueError, KeyError, TypeError):
-        raise DensaError(
-            f"The coordinator answered with status {response.status_code}, not an admission.",
-            "Check that both ends run the same release of Densa, then try again.",
-        ) from None
+def _pending_key(path: Path) -> keys.PrivateKey:
+    """It is kept across attempts: if only the answer was lost, the same key may ask again."""
+    return keys.load_key(path) if path.exists() else keys.create_key(path)
+
+
+def _adopt(pending: Path) -> str:
+    name = f"site-{secrets.token_hex(4)}.key"
+    files.write(pending.with_name(name), pending.read_bytes())
+    return name

@@ -35,7 +35,7 @@ def load_key(path: Path) -> PrivateKey:
     except (OSError, ValueError):
         key = None
     if not isinstance(key, PrivateKey):
-        raise InputError(f"The key {path} is missing or damaged.", "Restore it from a copy.")
+        raise InputError(f"The key {path} is missing or damaged.", "Restore a backup.")
     return key
 
 

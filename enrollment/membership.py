@@ -1,5 +1,6 @@
 """What a site knows of its federation once it has enrolled."""
 
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Literal
 
@@ -12,7 +13,8 @@ _FILE = "membership.json"
 
 
 class Membership(Value):
-    """``key_file`` names the site's private key, in the same folder."""
+    """``key_file`` names the site's private key, in the same folder. The key before it is kept
+    for a coordinator that is restored from a backup, and then knows only that one."""
 
     format: Literal[1] = 1
     site: Name
@@ -20,9 +22,24 @@ class Membership(Value):
     authority: str
     bundle_key: str
     key_file: Name
+    key_made_at: datetime | None = None
+    earlier_key_file: Name | None = None
+
+    def key_due_at(self, folder: Path, days: int) -> datetime:
+        made = self.key_made_at or datetime.fromtimestamp(
+            (folder / self.key_file).stat().st_mtime, UTC
+        )
+        return made + timedelta(days=days)
 
     def save(self, folder: Path) -> None:
+        """Keys that it does not name are deleted."""
         files.write(folder / _FILE, self.model_dump_json(indent=2).encode())
+        _delete_keys(folder, self.key_file, self.earlier_key_file)
+
+    @staticmethod
+    def end(folder: Path) -> None:
+        (folder / _FILE).unlink(missing_ok=True)
+        _delete_keys(folder)
 
     @classmethod
     def load(cls, folder: Path) -> "Membership | None":
@@ -33,5 +50,11 @@ class Membership(Value):
         except ValueError:
             raise InputError(
                 f"{folder / _FILE} is damaged, or comes from a newer Densa.",
-                "Restore it from a copy, or delete it and enrol again.",
+                "Restore a backup, or delete it and enrol again.",
             ) from None
+
+
+def _delete_keys(folder: Path, *kept: str | None) -> None:
+    for path in folder.glob("site-*.key"):
+        if path.name not in kept:
+            path.unlink()

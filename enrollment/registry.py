@@ -8,10 +8,13 @@ from enrollment import keys
 from enrollment.bearer import hash_of, new_secret
 from enrollment.invitation import Application
 from enrollment.names import check_name
+from enrollment.requests import Claim, Rotation
 from store.audit import Audit
 from store.database import Database, timestamp
 
 _ASK_AGAIN = "Ask the coordinator for a new one."
+_STRANGER = "The coordinator does not know this site's key, or has revoked it."
+_ASK_OPERATOR = "Ask its operator for a new invitation."
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,8 @@ class Site:
     enrolled_at: str
     revoked_at: str | None
     seen_at: str | None
+    rotated_at: str | None
+    has_left: bool
 
 
 class SiteRegistry:
@@ -36,7 +41,7 @@ class SiteRegistry:
             if any(each.name == site for each in self.active()):
                 raise InputError(
                     f"{site} is already enrolled.",
-                    f"To give it a new key, run `densa coordinator revoke {site}` first.",
+                    f"If it has lost its key, run `densa coordinator revoke {site}` first.",
                 )
             self._withdraw_invitations(site)
             expires_at = timestamp(datetime.now(UTC) + lifetime)
@@ -65,7 +70,7 @@ class SiteRegistry:
                 raise RefusedError("The invitation has been used.", _ASK_AGAIN)
             if invitation["expires_at"] < timestamp():
                 raise RefusedError("The invitation has expired.", _ASK_AGAIN)
-            if any(site.public_key == key for site in self.all()):
+            if self.name_of(key):
                 raise RefusedError(
                     "This key has been enrolled before.",
                     "Delete keys/enrolling.key in the site's home, and enrol again.",
@@ -92,7 +97,57 @@ class SiteRegistry:
             self._audit.record("site_revoked", site=site)
 
     def all(self) -> list[Site]:
-        return [Site(**row) for row in self._db.rows("SELECT * FROM sites ORDER BY name, rowid")]
+        rows = self._db.rows("SELECT * FROM sites ORDER BY name, rowid")
+        return [Site(has_left=bool(row.pop("has_left")), **row) for row in rows]
+
+    def name_of(self, public_key: str) -> str | None:
+        """The site that has or had this key."""
+        name: str | None = self._db.value(
+            """SELECT name FROM sites WHERE public_key = :key
+               UNION ALL SELECT name FROM retired_keys WHERE public_key = :key""",
+            {"key": public_key},
+        )
+        return name
+
+    def member(self, claim: Claim, words: bytes) -> Site:
+        if not claim.proves(words):
+            raise RefusedError(_STRANGER, _ASK_OPERATOR)
+        return self._holder(claim.public_key)
+
+    def rotate(self, rotation: Rotation) -> None:
+        """A repeat does no harm."""
+        old, new = rotation.old.public_key, rotation.new.public_key
+        if not rotation.is_proven:
+            raise RefusedError(_STRANGER, _ASK_OPERATOR)
+        with self._db.transaction():
+            if any(site.public_key == new for site in self.active()):
+                return
+            site = self._holder(old)
+            if self.name_of(new):
+                raise RefusedError(
+                    "This key has been enrolled before.",
+                    "Delete keys/rotating.key in the site's home, and rotate again.",
+                )
+            self._db.insert("retired_keys", {"public_key": old, "name": site.name})
+            self._db.execute(
+                "UPDATE sites SET public_key = ?, rotated_at = ? WHERE public_key = ?",
+                [new, timestamp(), old],
+            )
+            self._audit.record("site_key_rotated", site=site.name)
+
+    def leave(self, site: Site) -> None:
+        with self._db.transaction():
+            self._db.execute(
+                "UPDATE sites SET revoked_at = ?, has_left = 1 WHERE public_key = ?",
+                [timestamp(), site.public_key],
+            )
+            self._audit.record("site_left", site=site.name)
+
+    def invited_by(self, secret: str) -> str | None:
+        name: str | None = self._db.value(
+            "SELECT site FROM invitations WHERE secret_hash = ?", [hash_of(secret)]
+        )
+        return name
 
     def active(self) -> list[Site]:
         return [site for site in self.all() if site.revoked_at is None]
@@ -104,6 +159,12 @@ class SiteRegistry:
                     "UPDATE sites SET seen_at = ? WHERE name = ? AND revoked_at IS NULL",
                     [timestamp(), name],
                 )
+
+    def _holder(self, public_key: str) -> Site:
+        for site in self.active():
+            if site.public_key == public_key:
+                return site
+        raise RefusedError(_STRANGER, _ASK_OPERATOR)
 
     def _withdraw_invitations(self, site: str) -> int:
         return self._db.execute(

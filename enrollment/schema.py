@@ -1,4 +1,4 @@
-"""The tables of sites, invitations and tokens. A released migration never changes: add another."""
+"""The tables of sites, tokens and users. A released migration never changes: add another."""
 
 from sqlite_utils import Database, Migrations
 
@@ -33,4 +33,24 @@ def _sites_and_tokens(db: Database) -> None:
             revoked_at TEXT
         );
         CREATE UNIQUE INDEX tokens_name ON tokens (name) WHERE revoked_at IS NULL;
+    """)
+
+
+@migrations(name="002_keys_and_users")
+def _keys_and_users(db: Database) -> None:
+    db.executescript("""
+        ALTER TABLE sites ADD COLUMN rotated_at TEXT;
+        ALTER TABLE sites ADD COLUMN has_left INTEGER NOT NULL DEFAULT 0;
+        CREATE TABLE retired_keys (public_key TEXT PRIMARY KEY, name TEXT NOT NULL);
+        CREATE TABLE users (
+            name TEXT PRIMARY KEY COLLATE NOCASE,
+            role TEXT NOT NULL,
+            password_hash TEXT,
+            created_at TEXT NOT NULL
+        );
+        CREATE TABLE sessions (
+            secret_hash TEXT PRIMARY KEY,
+            user TEXT NOT NULL REFERENCES users ON DELETE CASCADE,
+            expires_at TEXT NOT NULL
+        );
     """)

@@ -1,4 +1,4 @@
-"""What a token may do."""
+"""What a token or an account may do."""
 
 from enum import StrEnum
 
@@ -8,3 +8,10 @@ class Scope(StrEnum):
     PREDICT = "predict"
     LABEL = "label"
     METRICS = "metrics"
+
+
+class Role(StrEnum):
+    """A reader sees studies and labels them. An operator also decides on models and jobs."""
+
+    READER = "reader"
+    OPERATOR = "operator"

@@ -18,6 +18,11 @@ class Token:
     created_at: str
     expires_at: str | None
 
+    @property
+    def reader(self) -> str:
+        """As the audit log names it."""
+        return f"token {self.name}"
+
 
 class Tokens:
     def __init__(self, db: Database) -> None:

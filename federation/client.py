@@ -3,13 +3,14 @@
 import logging
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
-from birads.cohort import count_patients
+from birads.cohort import Cohort, count_patients
 from birads.errors import DensaError, InputError
 from birads.split import Split
 from federation.arrays import Arrays, under
@@ -60,7 +61,8 @@ class Client:
         task = None
         try:
             task, arrays = parcel.unpack(Task)
-            return self._do(task, arrays)
+            with self._gate.steward.working(task):
+                return self._do(task, arrays)
         except DensaError as error:
             log.warning("Declined a task. %s", error)
             is_bundle = task is not None and task.wants is Output.RECEIPT
@@ -90,7 +92,7 @@ class Client:
             self._conclude(task, {name: array.tobytes() for name, array in arrays.items()})
             return self._gate.release(task, Reply(output=Output.RECEIPT), {})
         if task.wants is Output.DIFFERENCES:
-            return self._release(task, compare(task, self._shelf))
+            return self._release(task, compare(task, self._shelf), {})
         if task.split is Split.TRAIN:
             resolve(task.job.methods, policy.plugins)
         if task.wants is Output.READY:
@@ -100,8 +102,11 @@ class Client:
                 return self._gate.refuse(task, Refusal.TOO_FEW_PATIENTS)
             return self._gate.release(task, Reply(output=task.wants, patients=patients), {})
         from federation import answers  # torch stays unloaded until the first job
+        from federation.hardware import confine
 
+        confine(policy.cores, policy.gpu_memory_share)
         learner = self._learner_for(task)
+        cohorts = {split: learner.cohort(split) for split in task.splits}
         patients = count_patients(answers.cohort_of(learner, task))
         if not self._gate.admits(patients):
             log.warning(
@@ -113,15 +118,16 @@ class Client:
         if task.wants is Output.HEAD:
             own = self._personal(task)
             reply = Reply(output=task.wants, patients=patients)
-            return self._release(task, (reply, own) if own else None)
-        return self._release(
-            task, answers.answer(learner, task, arrays, policy, self._shelf, began)
-        )
+            return self._release(task, (reply, own) if own else None, cohorts)
+        found = answers.answer(learner, task, arrays, policy, self._shelf, began)
+        return self._release(task, found, cohorts)
 
-    def _release(self, task: Task, found: tuple[Reply, Arrays] | None) -> Parcel:
+    def _release(
+        self, task: Task, found: tuple[Reply, Arrays] | None, cohorts: dict[Split, Cohort]
+    ) -> Parcel:
         if found is None:
             return self._gate.refuse(task, Refusal.NOTHING_KEPT)
-        return self._gate.release(task, *found)
+        return self._gate.release(task, *found, cohorts)
 
     def _conclude(self, task: Task, files: dict[str, bytes]) -> None:
         """A job that makes no bundle for the sites ends with no files."""
@@ -144,7 +150,8 @@ class Client:
         is_fresh = time.monotonic() - self._answered < _STALE_SECONDS
         if not (current and is_fresh and (current.job_id, current.job) == (task.job_id, task.job)):
             self.close()
-            current = Learner(task.job_id, task.job, self._site, self._scratch, self._cache)
+            settle = partial(self._gate.steward.settle, task.job_id)
+            current = Learner(task.job_id, task.job, self._site, settle, self._scratch, self._cache)
             self._learner = current
         return current
 

@@ -52,7 +52,9 @@ def check_against_torch(graph: bytes, network: DensityNetwork, recipe: Recipe) -
             expected = network(images)
         outputs = session.run([GRAPH_SCORES, GRAPH_FEATURES], {GRAPH_INPUT: images.numpy()})
         for name, ours, theirs in zip(("scores", "features"), expected, outputs, strict=True):
-            if not np.allclose(theirs, ours.numpy(), rtol=TOLERANCE, atol=TOLERANCE):
+            # Rounding goes with the largest values, which reach millions in an untrained network.
+            slack = max(TOLERANCE, 1e-5 * float(ours.abs().max()))
+            if not np.allclose(theirs, ours.numpy(), rtol=TOLERANCE, atol=slack):
                 raise DensaError(
                     f"The exported graph's {name} differ from torch's by more than {TOLERANCE}.",
                     "Install the versions of torch and onnxscript in constraints.txt.",

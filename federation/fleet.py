@@ -8,24 +8,28 @@ import logging
 import ssl
 import threading
 import time
+from base64 import b64encode
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 
 import httpx
 from flwr.app import Context, Error, Message, RecordDict
 from flwr.app.message import remove_content_from_message
 from flwr.clientapp import ClientApp
-from flwr.common.constant import ErrorCode
+from flwr.common.constant import TIMESTAMP_HEADER, ErrorCode
 from flwr.common.serde import message_from_proto, message_to_proto
 from flwr.proto.fleet_pb2 import ActivateNodeRequest, PullMessagesRequest, PushMessagesRequest
 from flwr.proto.heartbeat_pb2 import SendNodeHeartbeatRequest
 from flwr.proto.node_pb2 import Node
+from flwr.supercore.constant import FLEET_HTTP_PUBLIC_KEY_HEADER, FLEET_HTTP_SIGNATURE_HEADER
 from flwr.supercore.inflatable import inflatable_object, inflatable_protobuf_utils, inflatable_utils
 from flwr.supercore.interceptors.http.runtime_version import RuntimeVersionHttpInterceptor
-from flwr.supercore.primitives.asymmetric import public_key_to_bytes
+from flwr.supercore.primitives.asymmetric import public_key_to_bytes, sign_message
+from flwr.supercore.protobuf.client import ProtobufCall, ProtobufRequestContext
 from flwr.supernode.fleet_http_client import FleetHttpClient
-from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
+from enrollment.calling import http_client, skew_of, unreachable
 from enrollment.keys import PrivateKey
 from federation.protocol import CONNECTED
 from federation.records import MESSAGE_TYPE
@@ -38,23 +42,65 @@ _BUSY_POLL_SECONDS = 0.2
 _IDLE_POLL_SECONDS = 2.0
 _BUSY_FOR_SECONDS = 300
 _MAX_RETRY_SECONDS = 30
+_STEP_SECONDS = 3
+
+
+class _Signer:
+    """Flower's node authentication signs the time, and fails if that is 5 s ahead. So this signs
+    the coordinator's time, from the Date of its last answer."""
+
+    def __init__(self, key: PrivateKey) -> None:
+        self.skew = 0.0
+        self._key = key
+        self._public_key = b64encode(public_key_to_bytes(key.public_key())).decode()
+
+    def intercept(self, context: ProtobufRequestContext, call_next: ProtobufCall) -> httpx.Response:
+        assumed, answer = self.skew, self._send(context, call_next)
+        has_stepped = abs(self.skew - assumed) > _STEP_SECONDS
+        if answer.status_code == httpx.codes.UNAUTHORIZED and has_stepped:
+            return self._send(context, call_next)
+        return answer
+
+    def _send(self, context: ProtobufRequestContext, call_next: ProtobufCall) -> httpx.Response:
+        now = (datetime.now(UTC) - timedelta(seconds=self.skew)).isoformat()
+        signature = b64encode(sign_message(self._key, now.encode())).decode()
+        context.request.headers.update(
+            {
+                FLEET_HTTP_PUBLIC_KEY_HEADER: self._public_key,
+                FLEET_HTTP_SIGNATURE_HEADER: signature,
+                TIMESTAMP_HEADER: now,
+            }
+        )
+        answer = call_next(context)
+        # A long answer's Date is old by the time that it has been read.
+        if answer.elapsed.total_seconds() < _STEP_SECONDS or answer.is_error:
+            self.skew = skew_of(answer) or 0
+        return answer
 
 
 class Connection:
     """Connects outward only, and reconnects for as long as ``wanted`` holds."""
 
-    def __init__(self, address: str, trust: ssl.SSLContext, key: PrivateKey) -> None:
+    def __init__(
+        self, address: str, trust: ssl.SSLContext, key: PrivateKey, proxy: str | None = None
+    ) -> None:
+        self.state = ""
+        self._address = address
         self._public_key = public_key_to_bytes(key.public_key())
+        self._signer = _Signer(key)
         self._fleet = FleetHttpClient(
             f"https://{address}",
-            interceptors=[
-                RuntimeVersionHttpInterceptor(component_name="SuperNode"),
-                NodeAuthHttpInterceptor(key, key.public_key()),
-            ],
+            interceptors=[RuntimeVersionHttpInterceptor(component_name="SuperNode"), self._signer],
             verify=trust,
-            timeout=_TIMEOUT_SECONDS,
         )
+        self._fleet.close()  # its own HTTP client takes no proxy, and follows redirects
+        self._fleet._client = http_client(trust, proxy, _TIMEOUT_SECONDS)
         self._node: Node | None = None
+
+    @property
+    def skew(self) -> float:
+        """By how many seconds this host's clock is ahead of the coordinator's."""
+        return self._signer.skew
 
     def serve(
         self, app: ClientApp, wanted: Callable[[], bool], report: Callable[[str], None]
@@ -62,20 +108,25 @@ class Connection:
         """Answer messages. ``report`` hears CONNECTED, or what is wrong, whenever that changes."""
         ended = threading.Event()
         threading.Thread(target=self._beat, args=[ended], daemon=True).start()
-        state, delay, busy_until = None, 1, 0.0
+        delay, busy_until = 1, 0.0
         try:
             while wanted():
                 try:
-                    if self._answer_one(app):
+                    if self._node is None:
+                        self._activate()
+                        busy_until = max(busy_until, time.monotonic() + 1)
+                    elif self._answer_one(app, self._node):
                         busy_until = time.monotonic() + _BUSY_FOR_SECONDS
                     busy = time.monotonic() < busy_until
                     now, delay = CONNECTED, 1
                     pause = _BUSY_POLL_SECONDS if busy else _IDLE_POLL_SECONDS
                 except Exception as error:
                     self._node = None
-                    now, pause, delay = _explain(error), delay, min(2 * delay, _MAX_RETRY_SECONDS)
-                if now != state:
-                    report(state := now)
+                    now = _explain(self._address, error)
+                    pause, delay = delay, min(2 * delay, _MAX_RETRY_SECONDS)
+                if now != self.state:
+                    self.state = now
+                    report(now)
                 time.sleep(pause)
         finally:
             ended.set()
@@ -89,24 +140,23 @@ class Connection:
                         SendNodeHeartbeatRequest(node=node, heartbeat_interval=HEARTBEAT_SECONDS)
                     )
 
-    def _answer_one(self, app: ClientApp) -> bool:
-        if self._node is None:
-            activated = self._fleet.ActivateNode(
-                ActivateNodeRequest(
-                    public_key=self._public_key, heartbeat_interval=HEARTBEAT_SECONDS
-                )
-            )
-            self._node = Node(node_id=activated.node_id)
-        message = self._receive(self._node)
+    def _activate(self) -> None:
+        activated = self._fleet.ActivateNode(
+            ActivateNodeRequest(public_key=self._public_key, heartbeat_interval=HEARTBEAT_SECONDS)
+        )
+        self._node = Node(node_id=activated.node_id)
+
+    def _answer_one(self, app: ClientApp, node: Node) -> bool:
+        message = self._receive(node)
         if message is None:
             return False
         if message.metadata.message_type == MESSAGE_TYPE:
-            context = Context(message.metadata.run_id, self._node.node_id, {}, RecordDict(), {})
+            context = Context(message.metadata.run_id, node.node_id, {}, RecordDict(), {})
             reply = app(message, context)
         else:
             log.warning("Declined a message that is not one of Densa's tasks.")
             reply = Message(Error(ErrorCode.LOAD_CLIENT_APP_EXCEPTION), reply_to=message)
-        self._send(self._node, reply)
+        self._send(node, reply)
         return True
 
     def _receive(self, node: Node) -> Message | None:
@@ -146,16 +196,18 @@ class Connection:
             )
 
 
-def _explain(error: Exception) -> str:
+def _explain(address: str, error: Exception) -> str:
     if isinstance(error, httpx.TransportError):
+        return str(unreachable(address, error))
+    if isinstance(error, httpx.HTTPStatusError) and error.response.is_server_error:
         return (
-            f"The coordinator cannot be reached ({type(error).__name__}). "
-            "Check that it runs, and the firewall."
+            f"The coordinator fails with status {error.response.status_code}. "
+            "If that lasts, tell its operator."
         )
     if isinstance(error, httpx.HTTPStatusError):
         return (
             f"The coordinator turned this site away (status {error.response.status_code}). "
-            "If that lasts, check this host's clock, and ask whether the site was revoked."
+            "If that lasts, ask its operator whether the site was revoked."
         )
     log.exception("An exchange with the coordinator failed.")
     return f"An exchange with the coordinator failed ({type(error).__name__}). See the log."

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import torch
 
+_THREADS = torch.get_num_threads()
+
 
 @dataclass(frozen=True)
 class Hardware:
@@ -28,3 +30,11 @@ class Hardware:
 
     def __str__(self) -> str:
         return f"{self.device.type} in {str(self.precision).removeprefix('torch.')}"
+
+
+def confine(cores: int, gpu_memory_share: float) -> None:
+    """Hold this process's training to a policy's limits. 0 cores is torch's own choice."""
+    if (wanted := min(cores or _THREADS, _THREADS)) != torch.get_num_threads():
+        torch.set_num_threads(wanted)
+    if torch.cuda.is_available():
+        torch.cuda.set_per_process_memory_fraction(gpu_memory_share)

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from birads.errors import InputError, LimitError, NotFoundError, explain
-from federation.hints import nearest_key, unknown_keys
+from birads.hints import suggestion
 from federation.job_keys import FineTuning as FineTuning
 from federation.job_keys import Job as Job
 from federation.methods import resolve
@@ -66,8 +66,7 @@ def make_job(keys: Keys) -> Job:
     try:
         job = Job.model_validate(keys)
     except ValidationError as error:
-        meant = next(filter(None, (nearest_key(key, Job) for key in unknown_keys(error))), None)
-        remedy = f"Did you mean {meant}? " * bool(meant) + "See the job keys in docs/federation.md."
+        remedy = suggestion(error, Job) + "See the job keys in docs/reference/jobs.md."
         raise InputError(f"The job is invalid ({explain(error)}).", remedy) from None
     resolve(job.methods, plugins=job.methods)
     return job

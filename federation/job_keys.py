@@ -1,5 +1,7 @@
 """Every key of a job, with its limits and its default."""
 
+import hashlib
+import json
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
@@ -21,39 +23,63 @@ class FineTuning(Value):
     """What a site does in one round. ``steps``, if set, goes before ``epochs``."""
 
     epochs: int = Field(1, ge=1, le=100)
+    """In each round."""
     steps: int | None = Field(None, ge=1, le=1_000_000)
+    """In each round, in place of epochs."""
     batch_size: int = Field(16, ge=1, le=1024)
+    """Images in a step."""
     optimiser: Literal["adamw", "adam", "sgd"] = "adamw"
+    """Or `adam` or `sgd`. It starts afresh each round."""
     learning_rate: float = Field(2e-5, gt=0, le=1)
+    """The optimiser's step size."""
     momentum: float = Field(0.9, ge=0, lt=1)
+    """For Adam, the first beta."""
     weight_decay: float = Field(0.01, ge=0, le=1)
+    """As the optimiser takes it."""
     schedule: Literal["constant", "cosine"] = "constant"
+    """Or `cosine`, over all of the job's rounds."""
     warm_up_steps: int = Field(10, ge=0, le=100_000)
+    """In each round, from a tenth of the rate."""
     max_gradient_norm: float = Field(1.0, ge=0, le=1e6)
+    """0 clips nothing."""
     frozen_stages: int = Field(1, ge=0, le=4)
+    """Early stages that are neither trained nor sent back."""
     batch_norm: Literal["frozen", "shared", "local"] = "frozen"
+    """Keeps its starting statistics. `shared` averages the sites'. `local` leaves the layers at
+    each site (FedBN)."""
     augmentation: float = Field(1.0, ge=0, le=2)
+    """The strength of the random changes, up to 2. 0 is none."""
     changes: tuple[Change, ...] = Field(("flip", "turn", "zoom", "shift", "contrast"), max_length=6)
+    """A flip swaps top and bottom. There is also `mirror`."""
     min_patients: int = Field(0, ge=0, le=100_000_000)
+    """With fewer training patients in all, the job ends after round 0."""
 
 
 class HeadPlan(Value):
     loss: Literal["squared_error", "cross_entropy", "focal", "coral"] = "squared_error"
+    """Or `cross_entropy`, `focal` or `coral`."""
     placement: Literal["global", "site", "both"] = "global"
+    """Or [`site` or `both`](../methods.md#heads)."""
     gamma: float = Field(2.0, ge=0, le=10)
+    """Of the focal loss."""
 
 
 class Transfer(Value):
     """How a site's update travels."""
 
     top_k: float = Field(1.0, gt=0, le=1)
+    """The share of each array's changes that a site [sends](../methods.md#sending-less)."""
     half: bool = False
+    """Send them in half precision."""
 
 
 class Dino(Value):
     prototypes: int = Field(4096, ge=8, le=65536)
+    """The width of DINO's head."""
     local_crops: int = Field(2, ge=0, le=10)
+    """Beside two global ones."""
     teacher_momentum: float = Field(0.996, ge=0, le=1)
+    """How slowly the teacher follows the student."""
 
 
 class Job(Value):
@@ -64,31 +90,63 @@ class Job(Value):
 
     format: Literal[1] = 1
     name: Name = "job"
+    """Goes into the manifest."""
     description: str | None = Field(None, max_length=2000)
+    """Goes into the report and the model card."""
     task: Literal["supervised", "dino"] = "supervised"
+    """Or [`dino`](../methods.md#starting-points)."""
     classes: int | None = Field(None, ge=2, le=MAX_CLASSES)
+    """Set by a [study](../studies.md) whose labels are not densities."""
     architecture: Architecture = "resnet18"
+    """One of [twelve](../methods.md#architectures)."""
     stages: int = Field(3, ge=1, le=4)
+    """How many of the backbone's four stages are used."""
     pooling: Literal["breast", "breast-and-dense", "last"] = "breast"
+    """Each stage's mean over the breast, without the rim under the skin. `breast-and-dense` adds
+    that over its brighter tissue. `last` is the whole network with its published pooling."""
     companion: Architecture | None = None
+    """A second architecture. Its first two stages add features, with published weights that are
+    never trained."""
     weights: str = Field("imagenet", min_length=1, max_length=1024)
+    """The published weights. Or `random`, a bundle's folder or a safetensors file, counted from the
+    job file's folder."""
     seed: int = Field(0, ge=0, lt=2**31)
+    """For random weights, batch order and augmentation."""
     closed_form: bool = True
+    """Whether there is a round 0."""
     ridge: float = Field(0.4, gt=0, le=1e6)
+    """The penalty in round 0, on standardised features."""
     refit: bool = False
+    """If round 0 is kept, solve it again with the validation patients, after they have scored
+    it."""
     rounds: int = Field(3, ge=0, le=1000)
+    """Rounds of training, up to 1,000."""
     keep: Literal["best", "last"] = "best"
+    """Or the `last` round."""
     quorum: int | None = Field(None, ge=1)
+    """The least number of sites in a round. Unset: more than half of those that train."""
     round_seconds: int = Field(3600, gt=0, le=7 * 24 * 3600)
+    """How long a site has for one task."""
     working_seconds: int = Field(8 * 3600, gt=0, le=MAX_SECONDS)
+    """When this much time is used, the round in progress is dropped and the best one kept. Round 0,
+    calibration, evaluation and export are always completed."""
     cohort: Name | None = None
+    """The name of a [frozen cohort](../evaluation.md#compare-jobs)."""
     evaluators: tuple[Name, ...] = Field((), max_length=100)
+    """Sites that [only evaluate](../evaluation.md#external-validation)."""
     recipe: Recipe = Recipe()
     head: HeadPlan = HeadPlan()
     fine_tuning: FineTuning = FineTuning()
     methods: dict[Name, Options] = Field({}, max_length=16)
+    """A table for each [method](../methods.md#strategies). None is FedAvg."""
     transfer: Transfer = Transfer()
     dino: Dino = Dino()
+
+    @property
+    def hash(self) -> str:
+        """Of every key. Those at their defaults are left out, so a new key changes no hash."""
+        keys = self.model_dump(mode="json", exclude_defaults=True)
+        return hashlib.sha256(json.dumps(keys, sort_keys=True).encode()).hexdigest()
 
     @property
     def is_personal(self) -> bool:

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -35,12 +36,19 @@ class Learner:
     """A split is fixed when the job first uses it, so that its rounds compare."""
 
     def __init__(
-        self, job_id: str, job: Job, site: SiteData, scratch: Path, cache: Path | None = None
+        self,
+        job_id: str,
+        job: Job,
+        site: SiteData,
+        settle: Callable[[Split, Cohort], Cohort],
+        scratch: Path,
+        cache: Path | None = None,
     ) -> None:
         self.job_id = job_id
         self.job = job
         self.network = build_network(job)
         self._site = site
+        self._settle = settle
         self._scratch = scratch
         self._cache = Cache(cache)
         self._hardware = Hardware.best()
@@ -137,10 +145,18 @@ class Learner:
         return prepared.features(self.network, self._backbone, self._hardware, self._is_start)
 
     def _prepared(self, split: Split) -> Prepared:
-        if split not in self._splits:
-            self._splits[split] = Prepared(
-                self._select(split), self._site.picture, self.job.recipe, self._scratch, self._cache
+        """A picture that turns out to be damaged changes the cohort, which must settle again."""
+        cohort = [] if split in self._splits else self._settle(split, self._select(split))
+        while split not in self._splits:
+            prepared = Prepared(
+                cohort, self._site.picture, self.job.recipe, self._scratch, self._cache
             )
+            is_whole = len(prepared.cohort) == len(cohort)
+            cohort = cohort if is_whole else self._settle(split, prepared.cohort)
+            if len(cohort) == len(prepared.cohort):
+                self._splits[split] = prepared
+            else:
+                prepared.close()
         return self._splits[split]
 
     def _select(self, split: Split) -> Cohort:

@@ -1,20 +1,139 @@
-"""A site's rules for what may leave."""
+"""A site's rules for what may run and what may leave."""
 
-from pydantic import Field
+from collections.abc import Callable, Iterable
+from datetime import time
+from difflib import get_close_matches
+from typing import Annotated, Any, Literal, Self
 
+from pydantic import BeforeValidator, Field, model_validator
+
+from birads.hours import ALL_DAY, Hours, HoursText
+from birads.split import Split
 from birads.value import Value
 from enrollment.names import Name
+from federation.architectures import BLUEPRINTS
+from federation.job_keys import Job
+from federation.methods import built_in
+from federation.protocol import EVALUATIONS, Output, Task
+from federation.refusals import Refusal
+
+ANY = "*"
+FEDAVG = "fedavg"
+SIGNALS = (Output.READY, Output.RECEIPT, Output.REFUSAL)
+"""What holds no statistic, and so needs no permission."""
+STATISTICS = [each for each in Output if each not in SIGNALS]
+
+_HEAVY = (Output.FEATURE_SUMS, Output.WEIGHTS, Output.READY)
+
+Names = Annotated[
+    tuple[Annotated[str, BeforeValidator(lambda name: str(name).strip().lower())], ...],
+    Field(max_length=100),
+]
 
 
 class Policy(Value):
-    min_cohort: int = Field(
-        30, ge=1, description="Nothing computed from fewer patients than this leaves the site."
-    )
-    trains: bool = Field(True, description="Off: the site only evaluates the federation's models.")
-    share_head: bool = Field(False, description="The site's own head and BatchNorm may leave.")
-    share_subgroups: bool = Field(False, description="Results by race, age and device may leave.")
-    min_cell: int = Field(11, ge=1, description="A subgroup of fewer patients is withheld.")
-    evaluate_test: bool = Field(False, description="A challenge may score the test patients.")
-    plugins: tuple[Name, ...] = Field(
-        (), max_length=100, description="The installed plug-in methods that a job may use."
-    )
+    approval: Literal["automatic", "manual"] = "automatic"
+    """With `manual`, a job runs only once someone [approves](../policy.md#approve-jobs) it."""
+    min_cohort: int = Field(30, ge=1)
+    """Nothing computed from fewer patients leaves the site."""
+    min_difference: int = Field(5, ge=1, le=1000)
+    """A cohort must equal each earlier one, or differ by this many patients. 1 lifts that."""
+    architectures: Names = (ANY,)
+    """The [architectures](../methods.md#architectures) that a job may use. `*` is any."""
+    strategies: Names = (ANY,)
+    """The [methods](../methods.md#strategies) that a job may use. `fedavg` is a job with none."""
+    outputs: Names = (ANY,)
+    """The [kinds of statistics](../privacy.md) that may leave."""
+    trains: bool = True
+    """With `false`, the site only evaluates models, and still gets them."""
+    share_head: bool = False
+    """Lets the site's [own head](../methods.md#heads) and BatchNorm leave, for the ensemble."""
+    share_subgroups: bool = False
+    """Lets agreement by race, age and device leave."""
+    min_cell: int = Field(11, ge=1)
+    """A subgroup of fewer patients is withheld."""
+    evaluate_test: bool = False
+    """Lets a [challenge](../evaluation.md#run-a-challenge) score the test patients."""
+    plugins: tuple[Name, ...] = Field((), max_length=100)
+    """The installed [plug-ins](../methods.md#add-a-method) that a job may use."""
+    hours: HoursText = ALL_DAY
+    """When a round may begin, in local time, such as `19:00-06:00`."""
+    max_rounds: int = Field(1000, ge=0, le=1000)
+    """A job with more rounds is declined."""
+    max_job_hours: float = Field(720, gt=0, le=720)
+    """So is one whose `working_seconds` are longer."""
+    cores: int = Field(0, ge=0, le=4096)
+    """How many processor cores training may use. 0 is all."""
+    memory_mb: int = Field(0, ge=0)
+    """Training that takes more memory is ended. 0 is no limit."""
+    gpu_memory_share: float = Field(1.0, gt=0, le=1)
+    """The share of the GPU's memory that training may take."""
+
+    def permits(self, output: Output) -> bool:
+        switches = {Output.HEAD: self.share_head, Output.SUBGROUPS: self.share_subgroups}
+        return output in SIGNALS or (_allows(self.outputs, [output]) and switches.get(output, True))
+
+    def objection(self, task: Task) -> Refusal | None:
+        """Why a task is forbidden, whatever the time and the number of patients."""
+        if task.wants is Output.RECEIPT:
+            return None
+        if not _allows(self.architectures, task.job.architectures):
+            return Refusal.ARCHITECTURE_FORBIDDEN
+        is_check = task.wants is Output.READY and task.split is not Split.TRAIN
+        if not (is_check or task.wants in EVALUATIONS):
+            if not self.trains:
+                return Refusal.EVALUATES_ONLY
+            if refusal := self._against_training(task.job):
+                return refusal
+        if not self.permits(task.wants) or (task.split is Split.TEST and not self.evaluate_test):
+            return Refusal.NOT_PERMITTED
+        return None
+
+    def is_off_hours(self, task: Task, now: time) -> bool:
+        """What is left of a job once its rounds are over is light, and may run at any time."""
+        is_heavy = task.wants in _HEAVY and task.split is Split.TRAIN
+        return is_heavy and now not in Hours.parse(self.hours)
+
+    def wider_than(self, accepted: "Policy") -> list[str]:
+        """The keys that let more run or leave than an accepted policy. Resources do not count."""
+        return [
+            key
+            for key, is_within in _WITHIN.items()
+            if not is_within(getattr(self, key), getattr(accepted, key))
+        ]
+
+    def _against_training(self, job: Job) -> Refusal | None:
+        if job.rounds and not _allows(self.strategies, job.methods or [FEDAVG]):
+            return Refusal.STRATEGY_FORBIDDEN
+        if job.rounds > self.max_rounds or job.working_seconds > 3600 * self.max_job_hours:
+            return Refusal.TOO_LONG
+        needed = [Output.FEATURE_SUMS if job.closed_form else Output.WEIGHTS]
+        needed += [Output.HISTOGRAM] * job.is_density
+        return None if all(map(self.permits, needed)) else Refusal.NOT_PERMITTED
+
+    @model_validator(mode="after")
+    def _names_exist(self) -> Self:
+        for key, known in (
+            ("architectures", [*BLUEPRINTS]),
+            ("strategies", [FEDAVG, *built_in(), *map(str.lower, self.plugins)]),
+            ("outputs", [*map(str, STATISTICS)]),
+        ):
+            for name in sorted({*getattr(self, key)} - {ANY, *known}):
+                like = get_close_matches(name, known, 1) or known
+                raise ValueError(f"{key}: {name[:60]} is unknown; try {' or '.join(like)}")
+        return self
+
+
+def _allows(allowed: tuple[str, ...], wanted: Iterable[str]) -> bool:
+    return ANY in allowed or all(each.lower() in allowed for each in wanted)
+
+
+_WITHIN: dict[str, Callable[[Any, Any], bool]] = {
+    "approval": lambda ours, theirs: ours in ("manual", theirs),
+    "plugins": lambda ours, theirs: {*ours} <= {*theirs},
+    **dict.fromkeys(("min_cohort", "min_difference", "min_cell"), lambda a, b: a >= b),
+    **dict.fromkeys(("architectures", "strategies", "outputs"), lambda a, b: _allows(b, a)),
+    **dict.fromkeys(
+        ("trains", "share_head", "share_subgroups", "evaluate_test"), lambda a, b: a <= b
+    ),
+}

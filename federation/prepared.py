@@ -1,6 +1,7 @@
 """A cohort's images as inputs, and their features under the latest backbone."""
 
 import hashlib
+import logging
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -17,6 +18,8 @@ from federation.disk_rows import DiskRows
 from federation.hardware import Hardware
 from federation.network import DensityNetwork
 from federation.training import extract_features
+
+log = logging.getLogger(__name__)
 
 _IMAGES_AT_ONCE = 64
 
@@ -48,7 +51,7 @@ class Cache:
 
 
 class Prepared:
-    """An image whose picture is gone is left out of ``cohort``."""
+    """An image whose picture is gone or unusable is left out of ``cohort``."""
 
     def __init__(
         self,
@@ -66,7 +69,12 @@ class Prepared:
         for example in cohort:
             image = cache.get(kind, example.picture)
             if image is None and (picture := load(example.picture)) is not None:
-                cache.put(kind, example.picture, image := preprocess(picture, recipe))
+                try:
+                    image = preprocess(picture, recipe)
+                except Exception:  # one bad image never fails a round
+                    log.exception("A picture cannot be prepared, and is left out of the job.")
+                    continue
+                cache.put(kind, example.picture, image)
             if image is not None:
                 self.inputs.extend(image[np.newaxis])
                 self.cohort.append(example)

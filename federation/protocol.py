@@ -27,6 +27,9 @@ METHODS = "method:"
 PERSONAL = "personal."
 """What a site's own layers are filed under in its state."""
 
+NO_JOB = "0" * 12
+"""The job id of a question that is asked outside any job."""
+
 CONNECTED = "connected"
 """The state of a connection on which nothing is wrong."""
 

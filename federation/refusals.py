@@ -17,6 +17,15 @@ class Refusal(StrEnum):
     NOTHING_KEPT = "nothing_kept"
     OUT_OF_TIME = "out_of_time"
     DIVERGED = "diverged"
+    ARCHITECTURE_FORBIDDEN = "architecture_forbidden"
+    STRATEGY_FORBIDDEN = "strategy_forbidden"
+    TOO_LONG = "too_long"
+    OFF_HOURS = "off_hours"
+    NOT_ACCEPTED = "not_accepted"
+    AWAITS_APPROVAL = "awaits_approval"
+    DECLINED = "declined"
+    NEAR_EARLIER_COHORT = "near_earlier_cohort"
+    COHORT_CHANGED = "cohort_changed"
 
     @property
     def cause(self) -> str:
@@ -45,4 +54,14 @@ _CAUSES = {
     Refusal.NOTHING_KEPT: "it holds no such head or predictions",
     Refusal.OUT_OF_TIME: "it ran out of the job's round_seconds or working_seconds",
     Refusal.DIVERGED: "training has diverged, so lower the learning rate",
+    Refusal.ARCHITECTURE_FORBIDDEN: "the job's architecture is not in its policy.architectures",
+    Refusal.STRATEGY_FORBIDDEN: "one of the job's methods is not in its policy.strategies",
+    Refusal.TOO_LONG: "the job is past its policy.max_rounds or policy.max_job_hours",
+    Refusal.OFF_HOURS: "it is outside its policy.hours",
+    Refusal.NOT_ACCEPTED: "its policy is not accepted",
+    Refusal.AWAITS_APPROVAL: "the job waits for approval there",
+    Refusal.DECLINED: "someone there has declined the job",
+    Refusal.COHORT_CHANGED: "its cohort changed during the task",
+    Refusal.NEAR_EARLIER_COHORT: "its cohort differs from an earlier job's by fewer patients than "
+    "its policy.min_difference; wait for more, or give jobs one frozen cohort",
 }

@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Collection
+from datetime import datetime
 from pathlib import Path
 from shutil import rmtree
 
@@ -53,6 +54,16 @@ class Shelf:
 
     def save_predictions(self, job_id: str, name: str, predictions: Arrays) -> None:
         self._write(job_id, f"{name}.predictions", predictions)
+
+    def forget_predictions(self, job_id: str) -> None:
+        for pattern in ("*.predictions", f"{files.PARTIAL_PREFIX}*"):
+            for path in (self._folder / job_id).glob(pattern):
+                path.unlink(missing_ok=True)
+
+    def forget_predictions_before(self, moment: datetime) -> None:
+        for path in self._folder.glob("*/*.predictions"):
+            if path.stat().st_mtime < moment.timestamp():
+                path.unlink(missing_ok=True)
 
     def _states(self, job_id: str, kind: str = "state") -> list[Path]:
         return list((self._folder / job_id).glob(f"*.{kind}"))

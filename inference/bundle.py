@@ -48,6 +48,10 @@ class Bundle:
             _check_size(path.name, path.stat().st_size)
         return cls.of({path.name: path.read_bytes() for path in paths})
 
+    def for_scoring(self) -> "Bundle":
+        """Without the weights for torch, which are as large as the graph."""
+        return Bundle(self.manifest, {GRAPH: self.files[GRAPH]})
+
     def is_signed_by(self, public_key: str) -> bool:
         from enrollment.keys import verify  # scoring alone needs no cryptography
 

@@ -51,7 +51,7 @@ class Model:
         def opener(name: Name) -> Backend:
             return opened.get(name) or open_backend(name, graph, shape, setup.cache)
 
-        self.chain = Chain(names, opener, strict=backend != "auto")
+        self.chain: Chain = Chain(names, opener, strict=backend != "auto")
         self._batcher = Batcher(self.chain, setup.observe)
 
     @property

@@ -103,6 +103,10 @@ class Registry:
             )
         return matches[0]
 
+    def validation(self, model_id: str) -> Report | None:
+        text = self._db.value("SELECT validation FROM models WHERE id = ?", [model_id])
+        return Report.model_validate_json(text) if text else None
+
     def bundle(self, model_id: str) -> Bundle:
         return Bundle.read(self._folder / model_id)
 
@@ -137,7 +141,9 @@ class Registry:
         serving = self.serving_id()
         return bool(entry.validation and serving not in (entry.id, entry.validation.serving))
 
-    def promote(self, model_id: str, floors: Floors, force: str | None = None) -> None:
+    def promote(
+        self, model_id: str, floors: Floors, force: str | None = None, by: str | None = None
+    ) -> None:
         """Let a model serve. Only ``force``, a reason, overrides a failed or missing validation."""
         with self._db.transaction():
             entry = self.get(model_id)
@@ -151,9 +157,11 @@ class Registry:
             if earlier := self.serving_id():
                 self._audit.record("model_retired", model=earlier)
             self._db.insert("promotions", {"model_id": entry.id, "promoted_at": timestamp()})
-            self._audit.record("model_promoted", model=entry.id, objection=objection, force=force)
+            self._audit.record(
+                "model_promoted", model=entry.id, objection=objection, force=force, by=by
+            )
 
-    def roll_back(self) -> str | None:
+    def roll_back(self, by: str | None = None) -> str | None:
         """Undo the last promotion, and return the model that now serves, if any."""
         with self._db.transaction():
             promotions = self._promotions()
@@ -167,7 +175,7 @@ class Registry:
             serving = self.serving_id()
             if serving == self.shadow.model_id():
                 self.shadow.stop()
-            self._audit.record("model_rolled_back", model=promotions[0], serving=serving)
+            self._audit.record("model_rolled_back", model=promotions[0], serving=serving, by=by)
             return serving
 
     def _promotions(self) -> list[str]:

@@ -13,11 +13,12 @@ Interval = tuple[float, float]
 
 
 class Floors(Value):
-    min_patients: int = Field(30, ge=1, description="Fewer test patients cannot pass a model.")
-    min_kappa: float = Field(0.4, ge=-1, le=1, description="The least linear kappa that passes.")
-    max_drop: float = Field(
-        0.0, ge=0, le=2, description="How far below the serving model's it may be."
-    )
+    min_patients: int = Field(30, ge=1)
+    """Fewer test patients cannot pass a model."""
+    min_kappa: float = Field(0.4, ge=-1, le=1)
+    """The least linear kappa that passes."""
+    max_drop: float = Field(0.0, ge=0, le=2)
+    """How far that may be below the serving model's."""
 
 
 class Dense(Value):

@@ -80,7 +80,7 @@ class Serving:
             raise BackendError(*failed[1:])
         setup = Setup(self._tuning.trials(model_id), self._tuning.cache(model_id), self.observe)
         try:
-            return Model(self._registry.bundle(model_id), self._backend, setup)
+            return Model(self._registry.bundle(model_id).for_scoring(), self._backend, setup)
         except BackendError as error:
             retry_at = time.monotonic() + _RETRY_START_SECONDS
             self._failed[model_id] = retry_at, error.name, error.cause

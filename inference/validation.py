@@ -5,6 +5,7 @@ import numpy as np
 from birads import scoring
 from birads.calibration import Floats, probabilities
 from birads.cohort import Cohort
+from birads.header import UNKNOWN_DEVICE
 from birads.metrics import agreement
 from birads.tally import tally
 from inference.cohort_scores import require_finite, score_cohort
@@ -12,8 +13,6 @@ from inference.model import Model
 from inference.report import Dense, Figures, Interval, Report, Rival
 from store.database import timestamp
 from store.site.pictures import Pictures
-
-_UNKNOWN_DEVICE = "unknown"
 
 
 def validate(
@@ -44,7 +43,7 @@ def _figures(model: Model, cohort: Cohort, scores: Floats) -> tuple[Figures, Flo
         kappas = scoring.kappa(counts["study.confusion"].astype(np.float64), 1)
     devices: dict[str, list[int]] = {}
     for position, example in enumerate(cohort):
-        devices.setdefault(example.device or _UNKNOWN_DEVICE, []).append(position)
+        devices.setdefault(example.device or UNKNOWN_DEVICE, []).append(position)
     found = agreement(cohort, scores, calibration)
     return Figures(
         agreement=found,

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 from store.database import Database, timestamp
@@ -15,16 +17,46 @@ class Audit:
 
     def record(self, event: str, **details: Any) -> None:
         with self._db.transaction():
-            previous = self._db.value("SELECT hash FROM audit ORDER BY id DESC LIMIT 1") or ""
             entry = {"at": timestamp(), "event": event, "details": json.dumps(details)}
-            self._db.insert("audit", {**entry, "hash": _link(previous, entry)})
+            head = _link(self.head(), entry)
+            self._db.insert("audit", {**entry, "hash": head})
+            self._db.execute("UPDATE audit_head SET hash = ?", [head])
+
+    def head(self) -> str:
+        """The newest entry's hash. It is kept apart too, so that a cut-off end shows."""
+        return str(self._db.value("SELECT hash FROM audit_head") or "")
+
+    def holds(self, head: str) -> bool:
+        return bool(self._db.value("SELECT 1 FROM audit WHERE hash = ?", [head]))
+
+    def search(self, events: Sequence[str] = (), since: str = "") -> Iterator[dict[str, Any]]:
+        """Oldest first, one at a time. Without ``events``, those of every kind."""
+        rows = self._db.stream(
+            f"SELECT id, at, event, details, hash FROM audit WHERE at >= ? AND {_among(events)} "
+            "ORDER BY id",
+            [since, *events],
+        )
+        return map(_entry, rows)
+
+    def latest(
+        self, events: Sequence[str], count: int, before: int = 2**62
+    ) -> list[dict[str, Any]]:
+        """Newest first, from below the number ``before``."""
+        rows = self._db.stream(
+            f"SELECT id, at, event, details, hash FROM audit WHERE id < ? AND {_among(events)} "
+            "ORDER BY id DESC LIMIT ?",
+            [before, *events, count],
+        )
+        return list(map(_entry, rows))
+
+    def count(self, event: str) -> int:
+        return int(self._db.value("SELECT count(*) FROM audit WHERE event = ?", [event]))
+
+    def counts(self) -> dict[str, int]:
+        return dict(self._db.stream("SELECT event, count(*) FROM audit GROUP BY event"))
 
     def entries(self, event: str | None = None) -> list[dict[str, Any]]:
-        rows = self._db.rows(
-            "SELECT at, event, details FROM audit WHERE event = coalesce(?, event) ORDER BY id",
-            [event],
-        )
-        return [{**row, "details": json.loads(row["details"])} for row in rows]
+        return list(self.search([event] if event else []))
 
     def totals(self, event: str) -> dict[str, tuple[int, int]]:
         """Count one event's entries and add up their ``bytes``, for each ``kind``."""
@@ -38,12 +70,26 @@ class Audit:
 
     def first_break(self) -> int | None:
         """The number of the first entry that does not follow from those before it."""
-        previous = ""
-        for row in self._db.rows("SELECT * FROM audit ORDER BY id"):
-            if row["hash"] != _link(previous, row):
-                return int(row["id"])
-            previous = row["hash"]
-        return None
+        previous, number = "", 0
+        with self._db.snapshot():
+            head = self.head()
+            rows = self._db.stream("SELECT id, at, event, details, hash FROM audit ORDER BY id")
+            for number, at, event, details, stated in rows:
+                previous = _link(previous, {"at": at, "event": event, "details": details})
+                if stated != previous:
+                    return int(number)
+        return None if previous == head else number + 1
+
+
+def _among(events: Sequence[str]) -> str:
+    return f"event IN ({', '.join('?' * len(events))})" if events else "true"
+
+
+def _entry(row: tuple[Any, ...]) -> dict[str, Any]:
+    number, at, event, details, link = row
+    with suppress(ValueError):  # an edited entry can still be listed
+        details = json.loads(details)
+    return {"id": number, "at": at, "event": event, "details": details, "hash": link}
 
 
 def _link(previous: str, entry: dict[str, Any]) -> str:

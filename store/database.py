@@ -2,8 +2,9 @@
 
 import sqlite3
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,15 @@ from birads.errors import DensaError, RefusedError
 Row = dict[str, Any]
 Parameters = Sequence[Any] | dict[str, Any]
 
+RESTORE = "Stop the daemon, and run `densa restore BACKUP --replace`."
+
 _BUSY_SECONDS = 60
+_DISK_FAULTS = (
+    sqlite3.SQLITE_FULL,
+    sqlite3.SQLITE_IOERR,
+    sqlite3.SQLITE_READONLY,
+    sqlite3.SQLITE_CANTOPEN,
+)
 
 
 def timestamp(moment: datetime | None = None) -> str:
@@ -24,20 +33,101 @@ def timestamp(moment: datetime | None = None) -> str:
     return (moment or datetime.now(UTC)).isoformat(timespec="milliseconds")
 
 
-class Database:
-    """An up-to-date database, with one connection for each thread that uses it."""
+def explain(error: sqlite3.Error) -> DensaError | None:
+    """What a fault of the disk or the file means. Any other error is one of the code's."""
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    if is_damage(error):
+        return DensaError(f"The database is damaged ({error}).", RESTORE)
+    if code == sqlite3.SQLITE_BUSY:
+        return DensaError("The database is busy.", "Try again.")
+    if code in _DISK_FAULTS:
+        return DensaError(
+            f"The database cannot be written ({error}).",
+            "Make room on the disk, and check the home's owner.",
+        )
+    return None
 
-    def __init__(self, path: Path, schemas: Sequence[Migrations]) -> None:
+
+def is_damage(error: BaseException) -> bool:
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    return code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+class Database:
+    """An up-to-date database, with one connection for each thread that uses it.
+
+    ``is_in_use`` tells whether a daemon runs, which must not find its tables changed.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        schemas: Sequence[Migrations],
+        is_in_use: Callable[[], bool] = lambda: False,
+    ) -> None:
         self._path = path
+        self._mark = path.with_name(f"{path.name}.damaged")
         self._local = threading.local()
-        path.touch(mode=0o600)
+        if not path.exists():
+            path.touch(mode=0o600)
         try:
-            self._migrate(schemas)
+            self._migrate(schemas, is_in_use)
         except sqlite3.DatabaseError as error:
-            raise DensaError(
-                f"The database {path} cannot be opened ({error}).",
-                "Check the disk's free space and the file's owner, or restore a copy of the home.",
-            ) from None
+            remedy = known.remedy if (known := explain(error)) else RESTORE
+            raise DensaError(f"The database {path} cannot be opened ({error}).", remedy) from None
+
+    @contextmanager
+    def impatient(self, seconds: float) -> Iterator[None]:
+        """Inside, this thread waits no longer than that for another writer."""
+        self.value(f"PRAGMA busy_timeout = {round(1000 * seconds)}")
+        try:
+            yield
+        finally:
+            self.value(f"PRAGMA busy_timeout = {1000 * _BUSY_SECONDS}")
+
+    def damage(self) -> str | None:
+        """Read every page, on a connection that has none cached, and say what is wrong."""
+        try:
+            with closing(sqlite3.connect(self._path, timeout=_BUSY_SECONDS)) as connection:
+                (verdict,) = connection.execute("PRAGMA quick_check(1)").fetchone()
+        except sqlite3.DatabaseError as error:
+            if not is_damage(error):
+                raise
+            verdict = str(error)
+        if verdict == "ok":
+            self._mark.unlink(missing_ok=True)
+            return None
+        self._mark.touch(0o600)
+        return " ".join(verdict.split())[:120]
+
+    @property
+    def is_damaged(self) -> bool:
+        """Whether any process has met damage since the last check that found none."""
+        return self._mark.exists()
+
+    def copy_to(self, path: Path) -> None:
+        """One consistent state, while others go on writing."""
+        path.touch(mode=0o600)
+        with closing(sqlite3.connect(path)) as copy:
+            self._connection().conn.backup(copy)
+
+    def scrub(self) -> None:
+        """Write the file anew and empty its log, so that nothing deleted is left in either.
+
+        secure_delete alone misses the copies that a page's earlier split left in its free space.
+        """
+        self.value("PRAGMA temp_store = MEMORY")  # and not a file outside the home
+        self._connection().conn.execute("VACUUM")
+        deadline = time.monotonic() + 5 * _BUSY_SECONDS
+        while self.value("PRAGMA wal_checkpoint(TRUNCATE)"):
+            if time.monotonic() > deadline:
+                raise DensaError("The database's log is still being read.", "Try again.")
+            time.sleep(0.1)
+
+    def close(self) -> None:
+        """End this thread's connection."""
+        self._connection().close()
+        del self._local.db
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -47,11 +137,12 @@ class Database:
             with db.atomic():
                 yield
             return
-        db.conn.execute("BEGIN IMMEDIATE")
         try:
+            db.conn.execute("BEGIN IMMEDIATE")
             yield
             db.commit()
-        except BaseException:
+        except BaseException as error:
+            self._notice(error)
             db.rollback()
             raise
 
@@ -78,7 +169,11 @@ class Database:
         return self._connection().execute(sql, list(row.values())).lastrowid or 0
 
     def rows(self, sql: str, parameters: Parameters = ()) -> list[Row]:
-        return list(self._connection().query(sql, parameters))
+        try:
+            return list(self._connection().query(sql, parameters))
+        except sqlite3.DatabaseError as error:
+            self._notice(error)
+            raise
 
     def row(self, sql: str, parameters: Parameters = ()) -> Row | None:
         return next(iter(self.rows(sql, parameters)), None)
@@ -95,6 +190,11 @@ class Database:
         rows = self._connection().execute(sql, parameters).fetchall()
         return rows[0][0] if rows else None
 
+    def _notice(self, error: BaseException) -> None:
+        if is_damage(error):
+            with suppress(OSError):
+                self._mark.touch(0o600)
+
     def _connection(self) -> sqlite_utils.Database:
         db: sqlite_utils.Database | None = getattr(self._local, "db", None)
         if db is None:
@@ -104,7 +204,7 @@ class Database:
                 connection.execute(f"PRAGMA {pragma}")
         return db
 
-    def _migrate(self, schemas: Sequence[Migrations]) -> None:
+    def _migrate(self, schemas: Sequence[Migrations], is_in_use: Callable[[], bool]) -> None:
         db = self._connection()
         for schema in schemas:
             known = {step.name for step in schema.pending(sqlite_utils.Database(memory=True))}
@@ -114,6 +214,11 @@ class Database:
                     "Upgrade Densa to open it.",
                 )
         if any(schema.pending(db) for schema in schemas):
+            if is_in_use():
+                raise RefusedError(
+                    f"An older Densa is running on {self._path}, which is untouched.",
+                    "Stop it, and try again.",
+                )
             db.enable_wal()
             with self.transaction():
                 for schema in schemas:

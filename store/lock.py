@@ -1,6 +1,7 @@
 """One daemon for each home. The kernel frees the lock however its holder ends."""
 
 import fcntl
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ from birads.errors import RefusedError
 
 # `is_held` takes the lock for an instant, which must not turn a starting daemon away.
 _TRIES = 20
+_SILENT_SECONDS = 30
 
 
 @contextmanager
@@ -20,6 +22,7 @@ def exclusive(
     with path.open("a") as file:
         for _ in range(_TRIES):
             if _take(file, fcntl.LOCK_EX):
+                pulse(path)
                 yield
                 return
             time.sleep(0.05)
@@ -31,6 +34,15 @@ def exclusive(
 def is_held(path: Path) -> bool:
     with path.open("a") as file:
         return not _take(file, fcntl.LOCK_SH)
+
+
+def pulse(path: Path) -> None:
+    """Show that the holder still works. That needs no room on the disk."""
+    os.utime(path)
+
+
+def is_frozen(path: Path) -> bool:
+    return is_held(path) and time.time() - path.stat().st_mtime > _SILENT_SECONDS
 
 
 def _take(file: IO[str], mode: int) -> bool:

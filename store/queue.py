@@ -90,6 +90,11 @@ class Queue:
             [now, kind, now],
         )
 
+    def shorten_waits(self, seconds: float) -> None:
+        """After the clock has been set back, no job waits for it to catch up."""
+        latest = time.time() + seconds
+        self._db.execute("UPDATE queue SET due_at = ? WHERE due_at > ?", [latest, latest])
+
     def holds(self, kind: str, key: str) -> bool:
         return bool(self._db.value("SELECT 1 FROM queue WHERE kind = ? AND key = ?", [kind, key]))
 

@@ -28,3 +28,12 @@ def _queue_and_audit(db: Database) -> None:
         );
         CREATE INDEX audit_event ON audit (event);
     """)
+
+
+@migrations(name="002_audit_head")
+def _audit_head(db: Database) -> None:
+    db.executescript("""
+        CREATE TABLE audit_head (hash TEXT NOT NULL);
+        INSERT INTO audit_head
+            VALUES (coalesce((SELECT hash FROM audit ORDER BY id DESC LIMIT 1), ''));
+    """)

@@ -14,9 +14,9 @@ from agent.workflows.site_data import StoredSiteData
 from birads.density import Density
 from birads.label import Label, Source
 from birads.split import Split
-from enrollment.current_model import SIGNED
-from enrollment.joining import trusting
+from enrollment.calling import trusting
 from enrollment.keys import load_key, public_pem, sign
+from enrollment.requests import MODEL, SIGNED
 from federation.client import Client
 from federation.fleet import Connection
 from federation.gate import Gate
@@ -168,6 +168,7 @@ def test_a_site_that_joins_late_gets_the_current_model_without_a_job(federation)
     current = federation.centre.jobs.all()[-1].model_id
     with RunningSite(federation.folder / "late") as late:
         densa("enroll", federation.coordinator.invite("late"), "--home", late.home)
+        densa("policy", "accept", "--home", late.home)
         (entry,) = eventually(lambda: [e for e in late.site.models.entries() if e.validation])
         assert (entry.id, entry.signed, entry.state) == (current, True, "validated")
         assert densa_json("status", "--home", late.home)["patients_needed"] == 200
@@ -181,7 +182,7 @@ def test_a_site_that_joins_late_gets_the_current_model_without_a_job(federation)
     with httpx.Client(verify=trusting(member.authority)) as http:
         for signed, route, status in (
             (b"something else", "", 403),
-            (SIGNED, f"/{current}/history.json", 404),
+            (SIGNED[MODEL], f"/{current}/history.json", 404),
         ):
             claim = {"public_key": public_pem(key), "proof": sign(key, signed)}
             assert http.post(url + route, json=claim).status_code == status

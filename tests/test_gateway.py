@@ -14,12 +14,12 @@ from agent.home.centre import Centre
 from agent.home.site import Site
 from agent.workflows.enrol import enrol
 from birads.errors import DensaError, RefusedError
-from coordinator.gateway import create_gateway
+from coordinator.gateway import Watch, create_gateway
 from coordinator.link import Link
 from coordinator.sites import Silence
 from enrollment.authority import Authority
+from enrollment.calling import trusting
 from enrollment.invitation import Invitation
-from enrollment.joining import trusting
 from enrollment.keys import create_key, load_key
 from federation.fleet import Connection
 from federation.protocol import CONNECTED, Parcel
@@ -31,7 +31,9 @@ class Gateway:
         self.folder, self.port = folder, free_port()
         self.centre = Centre.create(folder / "centre", f"127.0.0.1:{self.port}")
         self.link = Link(self.centre.sites)
-        self.app = create_gateway(self.centre.sites, self.centre.authority, self.link)
+        self.app = create_gateway(
+            self.centre.sites, self.centre.authority, self.link, Watch(self.centre.audit)
+        )
         self.trust = trusting(self.centre.authority.certificate())
         url = f"https://127.0.0.1:{self.port}"
         self.http = httpx.Client(base_url=url, verify=self.trust, trust_env=False)

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent.home.hours import Hours
 from birads.dates import parse_date
 from birads.errors import InputError, NotFoundError
+from birads.hours import Hours
 from dicom_bridge.folders import find_files
 from ris_bridge.accessions import read_accessions
 from tests.support.images import study

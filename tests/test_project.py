@@ -72,6 +72,7 @@ def test_the_wheel_holds_every_module_and_preset(tmp_path):
         name for name in zipfile.ZipFile(*tmp_path.glob("*.whl")).namelist() if "-info" not in name
     }
     folders = ("federation/presets", "coordinator/study/presets", "coordinator/report/templates")
+    folders += ("agent/web/console/static", "agent/web/console/templates")
     wanted = [
         *SOURCES,
         *(path for each in folders for path in (ROOT / each).iterdir()),

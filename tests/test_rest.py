@@ -188,7 +188,7 @@ def test_without_a_model_studies_are_kept_and_assessed_once_there_is_one(bundle,
 
 def test_rest_over_tls(tmp_path):
     from enrollment.authority import Authority
-    from enrollment.joining import trusting
+    from enrollment.calling import trusting
 
     authority = Authority(tmp_path)
     authority.create()

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from agent import processes
-from agent.home.settings import Http
+from agent.home.web_settings import Http
 from tests.support.images import save, today
 from tests.support.models import add, shifted
 from tests.support.running import RunningSite, densa, densa_json, eventually

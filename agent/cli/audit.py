@@ -1,34 +1,88 @@
-"""The site's log of all that was sent, and of every step in a model's life."""
+"""The log of all that was sent, every approval and promotion, and every read of a result."""
 
 import json
+from pathlib import Path
+from typing import Annotated
 
 import typer
 
-from agent.cli.options import Home, Json, open_site
-from agent.terminal import print_json, print_table, say
-from birads.errors import DensaError
+from agent.cli.options import AnyHome, Home, Json, open_home
+from agent.terminal import print_json, say
+from birads.dates import parse_date
+from birads.errors import DensaError, InputError
 
-app = typer.Typer(no_args_is_help=True)
+app = typer.Typer(invoke_without_command=True)
+
+Events = Annotated[
+    list[str] | None,
+    typer.Option("--event", metavar="NAME", help="Only these, such as sent. Repeatable."),
+]
+Since = Annotated[str | None, typer.Option(metavar="YYYY-MM-DD", help="From this day on, in UTC.")]
+Study = Annotated[
+    str | None, typer.Option(metavar="NUMBER", help="Only what concerns this accession number.")
+]
+
+
+@app.callback()
+def _alone(
+    context: typer.Context,
+    home: AnyHome = None,
+    event: Events = None,
+    since: Since = None,
+    accession: Study = None,
+    as_json: Json = False,
+) -> None:
+    if context.invoked_subcommand is None:
+        if home is None:
+            raise typer.BadParameter("Give it, or set DENSA_HOME.", param_hint="--home")
+        list_(home, event, since, accession, as_json)
 
 
 @app.command("list")
-def list_(home: Home, as_json: Json = False) -> None:
-    """Print the entries, oldest first."""
-    entries = open_site(home).audit.entries()
+def list_(
+    home: Home,
+    event: Events = None,
+    since: Since = None,
+    accession: Study = None,
+    as_json: Json = False,
+) -> None:
+    """Print the entries, oldest first. `densa audit` alone does the same."""
+    if since and not parse_date(since):
+        raise InputError("--since is not a date.", "Write it as 2026-03-31.")
+    entries = open_home(home).audit.search(event or (), str(parse_date(since) or ""))
+    if accession:
+        references = _references(home, accession)
+        entries = (e for e in entries if any(each in str(e["details"]) for each in references))
     if as_json:
-        print_json(entries)
-    else:
-        rows = ((each["at"], each["event"], json.dumps(each["details"])) for each in entries)
-        print_table(("Time", "Event", "Details"), rows)
+        print_json(list(entries))
+        return
+    say(f"{'Entry':>6}  {'Time':29}  {'Event':18}  Details")
+    for each in entries:
+        say(f"{each['id']:6}  {each['at']}  {each['event']:18}  {json.dumps(each['details'])}")
 
 
 @app.command()
-def verify(home: Home) -> None:
-    """Check that each entry follows from those before it."""
-    broken = open_site(home).audit.first_break()
-    if broken is not None:
-        raise DensaError(
-            f"The audit log was changed at or just before entry {broken}.",
-            "Compare it with a copy of the home.",
-        )
+def verify(
+    home: Home,
+    head: Annotated[
+        str | None,
+        typer.Option(metavar="HASH", help="An earlier newest hash, which must still be in it."),
+    ] = None,
+) -> None:
+    """Check that each entry follows from those before it, and that none is missing at the end."""
+    audit, remedy = open_home(home).audit, "Compare it with a backup."
+    if (broken := audit.first_break()) is not None:
+        raise DensaError(f"The audit log was changed at or just before entry {broken}.", remedy)
+    if head and not audit.holds(head.strip(" .").lower()):
+        raise DensaError("No entry has that hash: the log was rewritten or restored since.", remedy)
     say("The audit log's chain is whole.")
+    if audit.head():
+        say(f"Its newest hash is {audit.head()}")
+
+
+def _references(home: Path, accession: str) -> list[str]:
+    from agent.home.site import Site
+
+    site = Site(home)
+    studies = map(site.studies.get, site.studies.with_accession(accession.strip()))
+    return [study.reference for study in studies if study]

@@ -61,7 +61,7 @@ def backfill(
     as_json: Json = False,
 ) -> None:
     """Fetch past studies from PACS. With no option, follow the backfill that is under way."""
-    from agent.home.settings import valid_destination
+    from agent.home.pacs_settings import valid_destination
     from agent.workflows.backfill import request
     from ris_bridge.accessions import read_accessions
 

@@ -1,4 +1,4 @@
-"""The site's settings, in densa.toml."""
+"""The settings, in densa.toml or coordinator.toml."""
 
 import json
 import tomllib
@@ -6,15 +6,16 @@ from typing import Annotated, Any
 
 import typer
 
-from agent.cli.options import Home, Json, open_site
+from agent.cli.options import Home, Json, actor, open_home
 from agent.terminal import print_json, print_table, say, warn
+from birads.errors import InputError
 
 app = typer.Typer(no_args_is_help=True)
 
 _LIVE = (
     *("policy.", "validation.", "screening.", "results.", "backfill.", "labels."),
     *("dicom.old_after_days", "hl7.encoding", "hl7.accession_field", "hl7.issuer"),
-    *("hl7.density_codes", "hl7.algorithms"),
+    *("hl7.density_codes", "hl7.algorithms", "federation.", "retention.", "console.", "monitor."),
 )
 _SMALL_COHORT = 10
 
@@ -22,9 +23,12 @@ _SMALL_COHORT = 10
 @app.command()
 def show(home: Home, as_json: Json = False) -> None:
     """Print every setting, with the defaults filled in."""
-    from agent.home.site import settings_of
+    from agent.home.either import settings_of_either
+    from agent.home.settings import without_password
 
-    settings = settings_of(home).load().model_dump(mode="json")
+    settings = settings_of_either(home).load().model_dump(mode="json")
+    if proxy := settings.get("federation", {}).get("proxy"):
+        settings["federation"]["proxy"] = without_password(proxy)
     if as_json:
         print_json(settings)
         return
@@ -44,15 +48,29 @@ def set_(
     home: Home,
 ) -> None:
     """Change one setting, if the result is valid."""
-    from agent.home.site import settings_of
+    from agent.home.either import settings_of_either
+    from agent.home.settings import without_password
+    from agent.home.site import Site
+    from agent.workflows.consent import why_unaccepted
 
-    settings = settings_of(home)
-    settings.change({name: _typed(value)})
-    open_site(home).audit.record("setting_changed", name=name, value=value[:256])
-    if name == "policy.min_cohort" and settings.load().policy.min_cohort < _SMALL_COHORT:
-        warn("What is computed from so few patients can reveal much about each of them.")
+    try:
+        opened = open_home(home)
+    except InputError:  # the change may be what mends the file
+        settings_of_either(home).change({name: _typed(value)})
+        opened = open_home(home)
+    opened.settings_file.changed({name: _typed(value)})
+    shown = "..." if "test_patient_ids" in name + value else without_password(value)[:256]
+    opened.audit.record("setting_changed", name=name, value=shown, by=actor())
+    opened.settings_file.change({name: _typed(value)})
     is_live = name.startswith(_LIVE)
     say(f"Set {name}. It holds from {'now on' if is_live else 'the next start of the daemon'}.")
+    if isinstance(opened, Site) and name.startswith("policy"):
+        if name == "policy.min_cohort" and opened.live_settings.policy.min_cohort < _SMALL_COHORT:
+            warn("What is computed from so few patients can reveal much about each of them.")
+        if opened.consents.acceptance() and (objection := why_unaccepted(opened)):
+            warn(f"{objection} To accept it, run `densa policy accept`.")
+    if name == "retention.days" and _typed(value):
+        warn("Within the hour, the daemon deletes the studies that came longer ago than that.")
 
 
 def _typed(text: str) -> Any:

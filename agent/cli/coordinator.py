@@ -67,7 +67,15 @@ def sites(home: Home, as_json: Json = False) -> None:
     if as_json:
         print_json(found)
     else:
-        rows = ((site.name, site.enrolled_at, site.seen_at, site.revoked_at) for site in found)
+        rows = (
+            (
+                e.name,
+                e.enrolled_at,
+                e.seen_at,
+                e.revoked_at and e.revoked_at + " (left)" * e.has_left,
+            )
+            for e in found
+        )
         print_table(("Site", "Enrolled", "Last online", "Revoked"), rows)
 
 
@@ -76,6 +84,15 @@ def revoke(site: str, home: Home) -> None:
     """Shut a site out, or withdraw its invitation."""
     open_centre(home).sites.revoke(site)
     say(f"Revoked {site}.")
+
+
+@app.command()
+def rotate(home: Home) -> None:
+    """Replace the authority and the key that signs bundles. Sites follow without an invitation."""
+    from agent.workflows.rotation import rotate_authority
+
+    rotate_authority(open_centre(home))
+    say("The keys are new. Each site takes them over within a minute of being online.")
 
 
 @app.command()

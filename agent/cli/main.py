@@ -1,6 +1,7 @@
 """The command tree, and how a command ends."""
 
 import logging
+import sqlite3
 import sys
 from typing import Annotated, NoReturn
 
@@ -9,6 +10,7 @@ import typer.core
 
 from agent import logs, processes
 from agent.cli import (
+    approvals,
     audit,
     backfill,
     bench,
@@ -17,12 +19,18 @@ from agent.cli import (
     demo,
     files,
     labels,
+    membership,
     model,
+    monitor,
     patients,
+    policy,
+    recovery,
     site,
     status,
     study,
     token,
+    user,
+    withdrawals,
 )
 from birads.errors import DensaError
 
@@ -37,10 +45,14 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 100},
 )
-for module in (demo, site, status, backfill, files, bench):
+for module in (demo, site, membership, status, backfill, files, withdrawals, recovery, bench):
     app.add_typer(module.app)
-for module in (labels, patients, model, token, config, audit, coordinator, study):
-    app.add_typer(module.app, name=module.__name__.rpartition(".")[2], help=module.__doc__)
+for module in (
+    *(labels, patients, model, monitor, policy, approvals, audit),
+    *(token, user, config, coordinator, study),
+):
+    name = "jobs" if module is approvals else module.__name__.rpartition(".")[2]
+    app.add_typer(module.app, name=name, help=module.__doc__)
 
 
 def _print_version(wanted: bool) -> None:
@@ -72,6 +84,10 @@ def main() -> None:
             _fail(f"{error.strerror or type(error).__name__}. Check the disk and the network.")
         _fail(f"{error.filename}: {error.strerror}. Check the path and its permissions.")
     except Exception as error:
+        from store.database import explain
+
+        if isinstance(error, sqlite3.Error) and (cause := explain(error)):
+            _fail(str(cause))
         _fail(f"Densa failed unexpectedly. Please report this:\n{logs.describe(error)}")
 
 

@@ -7,7 +7,7 @@ import typer
 
 from agent.cli import model_export
 from agent.cli.model_reports import print_shadow, print_trials, print_validation
-from agent.cli.options import Home, Json, ModelId, ServingId, open_site
+from agent.cli.options import Home, Json, ModelId, ServingId, actor, open_site
 from agent.terminal import kappa, print_json, print_table, say
 from birads.errors import NotFoundError
 
@@ -179,13 +179,14 @@ def promote(
     force: Annotated[
         str | None, typer.Option(metavar="REASON", help="Overrule validation. It is audited.")
     ] = None,
+    by: Annotated[str | None, typer.Option(hidden=True)] = None,
 ) -> None:
     """Let a validated model serve, at once."""
     from agent.workflows.models import promote_model
 
     site = open_site(home)
     model_id = site.models.get(model).id
-    promote_model(site, model_id, force)
+    promote_model(site, model_id, force, by or actor())
     say(f"Model {model_id} now serves.")
 
 
@@ -195,7 +196,7 @@ def rollback(home: Home) -> None:
     from agent.workflows.models import roll_back_model
 
     site = open_site(home)
-    undone, serving = site.models.serving_id(), roll_back_model(site)
+    undone, serving = site.models.serving_id(), roll_back_model(site, actor())
     say(f"Model {serving} serves again." if serving else "No model serves now.")
     if count := len(site.studies.assessed_by(undone or "")):
         say(f"{count} studies keep their density from {undone}. See `densa model reassess`.")

@@ -1,5 +1,7 @@
 """The options that commands share."""
 
+import getpass
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -23,6 +25,17 @@ ServingId = Annotated[
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 JobName = Annotated[str, typer.Argument(metavar="JOB", help="A TOML file or a preset's name.")]
 Report = Annotated[Path | None, typer.Option(metavar="FILE", help="Also write an HTML report.")]
+
+
+def actor() -> str:
+    """Who runs the command, for the audit log."""
+    return os.environ.get("SUDO_USER") or getpass.getuser()
+
+
+def open_home(home: Path) -> "Site | Centre":
+    from agent.home.either import open_either
+
+    return open_either(home)
 
 
 def open_site(home: Path) -> "Site":

@@ -1,9 +1,10 @@
-"""Patients who have more than one ID."""
+"""Patients with more than one ID, and patients who are left out of research."""
 
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from agent.cli import withdrawals
 from agent.cli.options import Home, open_site
 from agent.terminal import say
 
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
     from birads.header import Patient
 
 app = typer.Typer(no_args_is_help=True)
+app.add_typer(withdrawals.wishes)
 
 Retired = Annotated[str, typer.Argument(help="The ID that is given up, or ID^^^ISSUER.")]
 Survivor = Annotated[str, typer.Argument(help="The ID that stays, or ID^^^ISSUER.")]
@@ -19,6 +21,7 @@ Survivor = Annotated[str, typer.Argument(help="The ID that stays, or ID^^^ISSUER
 @app.command()
 def merge(retired: Retired, survivor: Survivor, home: Home) -> None:
     """Count two IDs as one patient, in one split."""
+    from agent.workflows.erasure import enforce
     from agent.workflows.patients import merge_patients
 
     site = open_site(home)
@@ -29,6 +32,10 @@ def merge(retired: Retired, survivor: Survivor, home: Home) -> None:
             say(f"The {name} ID has no images here yet. If it is mistyped, run `unmerge`.")
     is_news = merge_patients(site, *given, source="command")
     split = site.patients.split(new)
+    if site.withdrawals.holds("erased", new):
+        enforce(site)
+        say("Merged. One of the two had been erased, so the other is erased now too.")
+        return
     say(
         ("Merged." if is_news else "They were one patient already.")
         + (f" Her split is {split}." if split else "")
@@ -49,8 +56,7 @@ def _patients(*identifiers: str) -> "list[Patient]":
     from birads.errors import InputError
     from birads.header import Patient
 
-    parts = [each.partition("^^^") for each in identifiers]
-    patients = [Patient(id=number.strip(), issuer=issuer.strip()) for number, _, issuer in parts]
+    patients = [Patient.parse(each) for each in identifiers]
     if not all(each.id for each in patients) or patients[0] == patients[1]:
         raise InputError("Those are not two patient IDs.", "Give two, as the images have them.")
     return patients

@@ -10,6 +10,7 @@ import typer
 from agent import logs
 from agent.cli.options import Home, Json, open_site
 from agent.terminal import print_json, print_table, progress, say, warn
+from birads.reasons import Reason
 
 app = typer.Typer()
 
@@ -69,6 +70,9 @@ def import_(
     with Decoders(screening=lambda: site.settings.screening, background=True) as decoders:
         imports = progress(import_files(site, decoders, files), "Importing", len(files))
         for file, reading, is_news in imports:
+            if reading.reason is Reason.ERASED:
+                set_aside[reading.reason] += 1
+                continue
             counts["imported" if is_news else "known" if reading.header else "unreadable"] += 1
             if reading.reason and reading.header is None:
                 warn(f"{file}: {reading.reason.sentence}")
@@ -84,23 +88,3 @@ def import_(
         )
         print_table((), (("Set aside:", count, reason) for reason, count in set_aside.items()))
     raise typer.Exit(1 if counts["unreadable"] else 0)
-
-
-@app.command()
-def enroll(
-    invitation: Annotated[str, typer.Argument(help="The line from `densa coordinator invite`.")],
-    home: Home,
-) -> None:
-    """Join a federation. The site's key is made here and never leaves."""
-    from agent.workflows.enrol import enrol
-
-    site = open_site(home)
-    earlier, membership = site.membership(), enrol(site, invitation)
-    say(f"Enrolled as {membership.site} with the coordinator at {membership.address}.")
-    if membership.site.casefold() != site.settings.site.casefold():
-        warn(
-            f"This site is named {site.settings.site}. If the invitation was another site's, "
-            f"have the coordinator revoke {membership.site} and invite both anew."
-        )
-    if earlier and (earlier.site, earlier.address) != (membership.site, membership.address):
-        warn(f"That ends the enrolment as {earlier.site} at {earlier.address}. Have it revoked.")

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from agent.cli.backfill import describe
-from agent.cli.options import Home, Json, open_site
+from agent.cli.options import Home, Json, actor, open_home, open_site
 from agent.terminal import print_json, print_table, say, size
 
 if TYPE_CHECKING:
-    from agent.workflows.status import Status
+    from agent.workflows.status import CentreStatus, Status
     from agent.workflows.trace import Received, Trace
 
 app = typer.Typer()
@@ -19,14 +19,21 @@ app = typer.Typer()
 
 @app.command()
 def status(home: Home, as_json: Json = False) -> None:
-    """Show how the site stands, and what has left it."""
-    from agent.workflows.status import status_of
+    """Show how a site stands and what has left it, or how a coordinator stands."""
+    from agent.home.site import Site
+    from agent.workflows.status import CentreStatus, centre_status_of, status_of
 
-    now = status_of(open_site(home))
+    opened = open_home(home)
+    now = status_of(opened) if isinstance(opened, Site) else centre_status_of(opened)
     if as_json:
         print_json(now)
-    else:
-        print_table((), [*_pacs_rows(now), *_learning_rows(now)])
+        return
+    rows = (
+        _centre_rows(now)
+        if isinstance(now, CentreStatus)
+        else (*_pacs_rows(now), *_learning_rows(now))
+    )
+    print_table((), [*rows, *(("Alert", alert) for alert in now.alerts)])
 
 
 @app.command()
@@ -36,15 +43,27 @@ def trace(
     as_json: Json = False,
 ) -> None:
     """Tell what came of a study, what was used and why, and what was sent."""
+    from agent.workflows.showing import note_read
     from agent.workflows.trace import trace
 
     site = open_site(home)
     studies = trace(site, accession)
+    note_read(site, [each.study_instance_uid for each in studies if each.results], actor())
     if as_json:
         print_json(studies)
         return
     for study in studies:
         _print_trace(study, site.settings.results.go_anywhere)
+
+
+def _centre_rows(now: "CentreStatus") -> Iterator[tuple[str, str]]:
+    yield "Coordinator", now.address
+    yield (
+        "Daemon",
+        "running" if now.running else "stopped. Start it with `densa coordinator serve`.",
+    )
+    yield "Sites", f"{now.sites} enrolled. Online: {', '.join(now.online) or 'none'}"
+    yield "Jobs", ", ".join(f"{count} {state}" for state, count in now.jobs.items()) or "none"
 
 
 def _pacs_rows(now: "Status") -> Iterator[tuple[str, str]]:
@@ -55,6 +74,7 @@ def _pacs_rows(now: "Status") -> Iterator[tuple[str, str]]:
     for syntax in now.failed_syntaxes:
         yield "", f"{syntax} fails its self-test, and is not offered. Reinstall Densa."
     yield "REST", now.http
+    yield "Console", f"{now.http}/console/"
     if now.hl7:
         yield "HL7", now.hl7
     yield "Images", f"{images.received} received, {images.pending} pending, {images.usable} usable"
@@ -93,10 +113,12 @@ def _learning_rows(now: "Status") -> Iterator[tuple[str, str]]:
         yield "", f"It serves although {now.model_objection}."
     if now.shadow:
         yield "", f"{now.shadow} is in shadow. See `densa model shadow`."
-    for alert in now.alerts:
-        yield "Alert", alert
     if joined := now.federation:
         yield "Federation", f"{joined.site} at {joined.coordinator}: {joined.connection}"
+        if task := joined.task:
+            yield "", f"Working on {task['name']}, round {task['round']} of {task['rounds']}."
+        if joined.jobs_waiting:
+            yield "", f"{joined.jobs_waiting} jobs wait for approval. See `densa jobs list`."
     else:
         yield "Federation", "not enrolled. Join with `densa enroll INVITATION`."
     yield "To coordinator", size(sum(each.bytes for each in now.sent.values()))

@@ -1,37 +1,73 @@
-"""`densa coordinator serve`: the gateway and the job runner."""
+"""`densa coordinator serve`: the gateway, the job runner and the console."""
 
 import logging
+from collections.abc import Callable
+from contextlib import ExitStack
 
-from agent.daemon.http import serving
+from agent.daemon.housekeeping import guard_database
+from agent.daemon.http import serving, tls_files
 from agent.daemon.lifecycle import Workers, until_signalled
+from agent.daemon.watchdog import Watchdog
 from agent.home.centre import Centre
-from coordinator.current_model import model_routes
-from coordinator.gateway import create_gateway
+from agent.web.console.centre import create_centre_console
+from coordinator.gateway import Watch, create_gateway
 from coordinator.link import Link
+from coordinator.members import member_routes
 from coordinator.runner import Runner
-from enrollment.names import is_loopback, split_address
+from enrollment.names import split_address
 from store import lock
 
 log = logging.getLogger(__name__)
 
 
+class _Console:
+    """Its port opens once someone could sign in. If it cannot, the sites are still served."""
+
+    def __init__(self, centre: Centre, stack: ExitStack) -> None:
+        self._centre, self._stack = centre, stack
+        self._renew: Callable[[], None] | None = None
+
+    def tend(self) -> None:
+        centre, http = self._centre, self._centre.live_settings.http
+        if self._renew:
+            self._renew()
+        elif centre.users.exist() or centre.live_settings.console.trusted_proxies:
+            app, tls = create_centre_console(centre), tls_files(centre.home, http)
+            server = serving(app, http.host, http.port, tls, "http.port in coordinator.toml")
+            self._renew = self._stack.enter_context(server)
+            log.info("Serving the console at %s.", http.url)
+
+
 def serve_centre(centre: Centre) -> None:
-    wait, settings = until_signalled(), centre.settings
-    name, port = split_address(settings.address)
-    host = name if is_loopback(name) else "0.0.0.0"
-    if settings.listen:
-        host, port = split_address(settings.listen)
-    with lock.exclusive(centre.lock), Workers() as workers:
+    wait, settings, authority = until_signalled(), centre.settings, centre.authority
+    name, (host, port) = split_address(settings.address)[0], centre.listen_address
+    with ExitStack() as stack:
+        stack.enter_context(lock.exclusive(centre.lock))
+        workers = stack.enter_context(Workers())
         centre.jobs.resume_interrupted()
-        link = Link(centre.sites)
-        gateway = create_gateway(centre.sites, centre.authority, link)
-        gateway.include_router(model_routes(centre.sites, centre.jobs, centre.jobs_folder))
-        tls = centre.authority.issue_server_certificate(name)
-        runner = Runner(centre.jobs, link, centre.pretrained, centre.authority, centre.jobs_folder)
-        with serving(gateway, host, port, tls, "address in coordinator.toml"):
-            workers.repeat(link.refresh, 0.5)
-            workers.repeat(lambda: centre.sites.mark_seen(link.online()), 2)
-            workers.repeat(runner.run_next, 0.2)
-            workers.repeat(lambda: centre.inquiries.answer_next(link), 0.2)
-            log.info("Serving sites at %s.", settings.address)
-            wait()
+        link, folder = Link(centre.sites), centre.jobs_folder
+        gateway = create_gateway(centre.sites, authority, link, Watch(centre.audit))
+        gateway.include_router(member_routes(centre.sites, authority, link, centre.jobs, folder))
+        tls = authority.issue_server_certificate(name)
+        reload = stack.enter_context(
+            serving(gateway, host, port, tls, "address in coordinator.toml")
+        )
+
+        def renew_certificate() -> None:
+            if authority.is_renewal_due():
+                authority.issue_server_certificate(name)
+                reload()
+
+        patience = 3600 * settings.approval_hours
+        runner = Runner(centre.jobs, link, centre.pretrained, authority, folder, patience)
+        workers.repeat(link.refresh, 0.5, vital="reading the list of sites")
+        workers.repeat(lambda: centre.sites.mark_seen(link.online()), 2)
+        workers.repeat(runner.run_next, 0.2)
+        workers.repeat(lambda: centre.inquiries.answer_next(link), 0.2)
+        workers.repeat(renew_certificate, 0.5)
+        workers.repeat(_Console(centre, stack).tend, 1)
+        guard_database(centre.db, workers)
+        watchdog = Watchdog(workers)
+        watchdog.start(centre.lock, host, port, True, f"Serving sites at {settings.address}.")
+        wait()
+        watchdog.stop()

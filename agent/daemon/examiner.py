@@ -1,5 +1,6 @@
 """Validate or tune one model, in a process that gives way to reading and then frees its memory."""
 
+import faulthandler
 import logging
 import sys
 from pathlib import Path
@@ -17,6 +18,7 @@ from store.queue import Job
 log = logging.getLogger(__name__)
 
 _ATTEMPTS = 10
+_LIMIT_SECONDS = 12 * 3600
 
 
 def examine(site: Site, job: Job) -> None:
@@ -24,7 +26,7 @@ def examine(site: Site, job: Job) -> None:
     if job.kind == TUNE and not is_tuning_due(site, job.key):
         return
     child = processes.spawn("agent.daemon.examiner", site.home, job.kind, job.key, gives_way=True)
-    if not (status := child.wait()):
+    if not (status := processes.wait_unless_frozen(child)):
         return
     if job.attempts < _ATTEMPTS:
         raise DensaError(f"Its process ended with status {status}.", "See the lines above.")
@@ -36,6 +38,7 @@ def examine(site: Site, job: Job) -> None:
 if __name__ == "__main__":
     processes.end_with_parent()
     logs.configure(logging.INFO)
+    faulthandler.dump_traceback_later(_LIMIT_SECONDS, exit=True)
     home, kind, model_id = sys.argv[1:]
     try:
         (tune_model if kind == TUNE else welcome_model)(Site(Path(home)), model_id)

@@ -1,15 +1,17 @@
 """Serve an ASGI app from a background thread."""
 
 import socket
+import ssl
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import uvicorn
 from starlette.types import ASGIApp
 
-from birads.errors import DensaError
+from agent.home.web_settings import Listener
+from birads.errors import DensaError, InputError
 
 # Longer than clients keep a connection, or one could be closed just as they reuse it.
 _KEEP_ALIVE_SECONDS = 75
@@ -17,11 +19,36 @@ _MAX_CONNECTIONS = 512
 _FINISH_SECONDS = 3
 
 
+class _Renewal:
+    def __init__(self, context: ssl.SSLContext, files: tuple[Path, Path]) -> None:
+        self._context, self._files = context, files
+        self._loaded = self._read()
+
+    def step(self) -> None:
+        """A pair that does not load would spoil the context, so another tries it first."""
+        if (found := self._read()) != self._loaded:
+            self._loaded = found
+            try:
+                for context in (ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), self._context):
+                    context.load_cert_chain(*self._files, password="")
+            except OSError:
+                raise DensaError(
+                    f"The new {self._files[0]} or its key cannot be loaded, so the old one stays.",
+                    "Name PEM files that belong together.",
+                ) from None
+
+    def _read(self) -> list[bytes]:
+        return [path.read_bytes() for path in self._files]
+
+
 @contextmanager
 def serving(
     app: ASGIApp, host: str, port: int, tls: tuple[Path, Path] | None, setting: str
-) -> Iterator[None]:
-    """The port is open on entry. ``setting`` names where to change it, for the error."""
+) -> Iterator[Callable[[], None]]:
+    """The port is open on entry. ``setting`` names where to change it, for the error.
+
+    It yields a function that takes up the certificate again, if its files have changed.
+    """
     certificate, key = tls or (None, None)
     config = uvicorn.Config(
         app,
@@ -58,7 +85,16 @@ def serving(
     thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
     thread.start()
     try:
-        yield
+        yield _Renewal(config.ssl, tls).step if config.ssl and tls else lambda: None
     finally:
         server.should_exit = True
         thread.join(2 * _FINISH_SECONDS)
+
+
+def tls_files(home: Path, listener: Listener) -> tuple[Path, Path] | None:
+    certificate, key = listener.tls_certificate, listener.tls_key
+    if certificate and key:
+        return home / certificate, home / key
+    if certificate or key:
+        raise InputError("Only one of http.tls_certificate and http.tls_key is set.", "Set both.")
+    return None

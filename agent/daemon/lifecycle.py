@@ -3,17 +3,21 @@
 import logging
 import os
 import signal
+import sqlite3
 import threading
 import time
 from collections.abc import Callable
 from typing import NoReturn, Self
 
 from birads.errors import DensaError
+from store.database import explain
 
 log = logging.getLogger(__name__)
 
 _AFTER_FAILURE_SECONDS = 5
 _FINISH_SECONDS = 2
+
+STUCK_SECONDS = 2400  # longer than an engine may take to build
 
 
 class Workers:
@@ -22,12 +26,18 @@ class Workers:
     def __init__(self) -> None:
         self._stopping = threading.Event()
         self._threads: list[threading.Thread] = []
+        self._begun: dict[int, tuple[str, float]] = {}
 
-    def repeat(self, step: Callable[[], bool | None], pause: float) -> None:
-        """Call ``step`` over and over, and pause unless it says that it found work."""
+    def repeat(self, step: Callable[[], bool | None], pause: float, vital: str = "") -> None:
+        """Call ``step`` over and over, and pause unless it says that it found work.
+
+        ``vital`` names work that no reader can do without, so that `stuck` watches it.
+        """
 
         def loop() -> None:
             while not self._stopping.is_set():
+                if vital:
+                    self._begun[threading.get_ident()] = vital, time.monotonic()
                 try:
                     if not step():
                         self._stopping.wait(pause)
@@ -37,6 +47,12 @@ class Workers:
 
         self._threads.append(threading.Thread(target=loop, daemon=True))
         self._threads[-1].start()
+
+    def stuck(self) -> str | None:
+        for name, since in list(self._begun.values()):
+            if time.monotonic() - since > STUCK_SECONDS:
+                return f"The daemon has hung while {name}."
+        return None
 
     def __enter__(self) -> Self:
         return self
@@ -49,8 +65,9 @@ class Workers:
 
 
 def report(error: Exception, what: str) -> None:
-    if isinstance(error, DensaError):
-        log.error("%s %s", what, error)
+    known = explain(error) if isinstance(error, sqlite3.Error) else error
+    if isinstance(known, DensaError):
+        log.error("%s %s", what, known)
     else:
         log.error("%s", what, exc_info=error)
 

@@ -4,28 +4,39 @@ import logging
 import shutil
 from contextlib import ExitStack
 from functools import partial
-from pathlib import Path
 
 from agent.daemon.door import door_of, hl7_port_of, intake_of
 from agent.daemon.examiner import examine
-from agent.daemon.http import serving
+from agent.daemon.housekeeping import keep_house
+from agent.daemon.http import serving, tls_files
 from agent.daemon.keeper import Keeper, return_free_memory
 from agent.daemon.lanes import BACKGROUND, LIVE, Lanes
 from agent.daemon.lifecycle import Workers, until_signalled
 from agent.daemon.supervisor import TrainerSupervisor
+from agent.daemon.watchdog import Watchdog
 from agent.home.site import Site
 from agent.web.app import create_app
 from agent.workflows.backfill.fetcher import Fetcher
 from agent.workflows.deliver import Courier
+from agent.workflows.erasure import enforce
 from agent.workflows.ingest import ingest_spooled
-from agent.workflows.kinds import ASSESS, DELIVER, DELIVER_TO_RIS, SHADOW, TUNE, VALIDATE
-from agent.workflows.labels.importing import forget_subgroups
+from agent.workflows.kinds import (
+    ASSESS,
+    DAEMON_FAULT,
+    DELIVER,
+    DELIVER_TO_RIS,
+    OBSERVE,
+    OBSERVE_REFERENCE,
+    SHADOW,
+    TUNE,
+    VALIDATE,
+)
 from agent.workflows.labels.messages import answer_message
 from agent.workflows.messenger import Messenger
-from agent.workflows.posting import forget_identities, retake_corrections
+from agent.workflows.monitor.observing import Observer
+from agent.workflows.posting import retake_corrections
 from agent.workflows.results import assess_stored
 from agent.workflows.shadow import score_in_shadow
-from birads.errors import InputError
 from dicom_bridge.decoders import Decoders
 from dicom_bridge.receiver import listening
 from ris_bridge.messages import listener as mllp
@@ -44,6 +55,7 @@ def serve_site(site: Site) -> None:
         shutil.rmtree(site.scratch, ignore_errors=True)
         site.scratch.mkdir(mode=0o700, exist_ok=True)
         site.spool.recover()
+        enforce(site)
         site.queue.retry_now(DELIVER)
         site.queue.retry_now(DELIVER_TO_RIS)
         retake_corrections(site)
@@ -60,9 +72,11 @@ def serve_site(site: Site) -> None:
         stack.enter_context(listening(door, intake))
         if site.settings.hl7.enabled:
             stack.enter_context(mllp.listening(hl7_port_of(site), partial(answer_message, site)))
-        app = create_app(site, decoders)
-        stack.enter_context(
-            serving(app, http.host, http.port, _tls(site), "http.port in densa.toml")
+        watchdog = Watchdog(workers, partial(site.facts.set, DAEMON_FAULT))
+        site.facts.set(DAEMON_FAULT, None)
+        app, tls = create_app(site, decoders, lambda: watchdog.fault), tls_files(site.home, http)
+        renew = stack.enter_context(
+            serving(app, http.host, http.port, tls, "http.port in densa.toml")
         )
         stack.callback(app.state.stopping.set)
         lanes, courier = Lanes(site.queue), Courier(site)
@@ -72,7 +86,9 @@ def serve_site(site: Site) -> None:
             partial(lanes.work, INGEST, partial(ingest_spooled, site, background), BACKGROUND),
             partial(lanes.work, ASSESS, partial(assess_stored, site, intake.is_receiving)),
         ):
-            workers.repeat(lane, _QUEUE_POLL_SECONDS)
+            workers.repeat(lane, _QUEUE_POLL_SECONDS, vital="reading or assessing a study")
+        workers.repeat(partial(_observe, lanes, Observer(site)), 0.5)
+        workers.repeat(renew, 30)
         workers.repeat(partial(lanes.work, DELIVER, courier.deliver), 0.2)
         workers.repeat(partial(lanes.work, DELIVER_TO_RIS, Messenger(site).deliver), 0.2)
         workers.repeat(partial(lanes.work, SHADOW, partial(score_in_shadow, site)), 0.2)
@@ -84,21 +100,17 @@ def serve_site(site: Site) -> None:
         workers.repeat(keeper.step, 0.25)
         workers.repeat(return_free_memory, 5)
         workers.repeat(keeper.queue_what_is_due, 30)
-        workers.repeat(partial(forget_identities, site), 60)
-        workers.repeat(partial(forget_subgroups, site), 60)
+        keep_house(site, workers)
         workers.repeat(trainer.tend, 0.5)
-        log.info(
-            "Serving DICOM as %s@%s:%d, and %s.", door.ae_title, door.host, door.port, http.url
-        )
+        serves = f"Serving DICOM as {door.ae_title}@{door.host}:{door.port}, and {http.url}."
+        watchdog.start(site.lock, http.host, http.port, http.has_tls, serves)
         if (hl7 := site.settings.hl7).enabled:
             log.info("Serving HL7 on %s:%d.", hl7.listen_host, hl7.port)
         wait()
+        watchdog.stop()
 
 
-def _tls(site: Site) -> tuple[Path, Path] | None:
-    certificate, key = site.settings.http.tls_certificate, site.settings.http.tls_key
-    if certificate and key:
-        return site.home / certificate, site.home / key
-    if certificate or key:
-        raise InputError("Only one of http.tls_certificate and http.tls_key is set.", "Set both.")
-    return None
+def _observe(lanes: Lanes, observer: Observer) -> bool:
+    """Reference sets come first."""
+    observer.follow_model()
+    return any(lanes.work(kind, observer.observe) for kind in (OBSERVE_REFERENCE, OBSERVE))

@@ -1,61 +1,107 @@
 """The site's Flower client, in its own process at low priority, so that reading comes first."""
 
+import faulthandler
 import logging
+import sqlite3
 import sys
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from agent import logs, processes
 from agent.daemon.lifecycle import report
 from agent.home.site import Site
+from agent.workflows.clock import note_skew
+from agent.workflows.enrol import keep_keys_current
 from agent.workflows.fetching import fetch_model
-from agent.workflows.kinds import CONNECTION
+from agent.workflows.kinds import CONNECTION, CUT_OFF_SINCE
 from agent.workflows.site_data import StoredSiteData
-from enrollment.joining import trusting
+from agent.workflows.steward import SiteSteward
+from enrollment.calling import trusting
 from enrollment.keys import load_key
 from federation.client import Client
 from federation.fleet import Connection
 from federation.gate import Gate
-from federation.protocol import CONNECTED
+from federation.protocol import CONNECTED, Task
+from store.database import timestamp
 
 log = logging.getLogger("agent.daemon.trainer")
 
 _FETCH_SECONDS, _MAX_FETCH_SECONDS = 60, 3600
+_TRANSFER_SECONDS = 4 * 3600  # 1 GB at a megabit a second, and more
+_GRACE_SECONDS = 900
+
+
+class _TimedSteward(SiteSteward):
+    """A task that takes far longer than the coordinator waits has hung."""
+
+    @contextmanager
+    def working(self, task: Task) -> Iterator[None]:
+        _end_after(task.job.round_seconds + _GRACE_SECONDS)
+        try:
+            with super().working(task):
+                yield
+        finally:
+            _end_after(_TRANSFER_SECONDS)
 
 
 def train(site: Site) -> None:
-    """Answer the coordinator until the site enrols anew."""
+    """Answer the coordinator until the site's membership or keys change."""
     membership = site.membership()
     if membership is None:
         return
-
-    def record(state: str) -> None:
-        log.log(logging.INFO if state == CONNECTED else logging.WARNING, "Federation: %s", state)
-        site.facts.set(CONNECTION, state)
-
-    gate = Gate(lambda: site.settings_file.load().policy, site.audit)
+    gate = Gate(lambda: site.settings_file.load().policy, site.audit, _TimedSteward(site))
     data = StoredSiteData(site, membership.bundle_key)
-    client = Client(data, gate, site.scratch, kept=site.home / "jobs")
-    key = load_key(site.keys / membership.key_file)
-    connection = Connection(membership.address, trusting(membership.authority), key)
-    threading.Thread(target=keep_fetching, args=[site], daemon=True).start()
-    connection.serve(client.app(), lambda: site.membership() == membership, record)
+    client = Client(data, gate, site.scratch, kept=site.shelf)
+    key, proxy = load_key(site.keys / membership.key_file), site.live_settings.federation.proxy
+    connection = Connection(membership.address, trusting(membership.authority), key, proxy)
+
+    def changed(state: str) -> None:
+        log.log(logging.INFO if state == CONNECTED else logging.WARNING, "Federation: %s", state)
+        note()
+
+    def note() -> None:
+        with suppress(sqlite3.OperationalError):  # a full disk has an alert of its own
+            _note(site, connection.state, connection.skew)
+
+    def goes_on() -> bool:
+        _end_after(_TRANSFER_SECONDS)
+        if connection.state:
+            note()
+        return site.membership() == membership
+
+    threading.Thread(target=keep_in_touch, args=[site], daemon=True).start()
+    connection.serve(client.app(), goes_on, changed)
 
 
-def keep_fetching(site: Site) -> None:
-    """A site that joins late, or was away at a job's end, gets the model all the same."""
-    pause = _FETCH_SECONDS
+def _note(site: Site, state: str, skew: float) -> None:
+    since = None if state == CONNECTED else site.facts.get(CUT_OFF_SINCE) or timestamp()
+    site.facts.set(CUT_OFF_SINCE, since)
+    site.facts.set(CONNECTION, state)
+    note_skew(site, skew)
+
+
+def _end_after(seconds: float) -> None:
+    """This works from outside the interpreter, and prints where each thread was."""
+    faulthandler.dump_traceback_later(seconds, exit=True)
+
+
+def keep_in_touch(site: Site) -> None:
+    """Keys stay current, and a site that joins late or was away gets the model all the same."""
+    pause, told = _FETCH_SECONDS, ""
     while True:
-        while site.facts.get(CONNECTION) != CONNECTED:
-            time.sleep(1)
         try:
+            keep_keys_current(site)
             model_id, is_new = fetch_model(site)
         except Exception as error:
-            report(error, "Cannot fetch the federation's current model.")
-            pause = min(2 * pause, _MAX_FETCH_SECONDS)
+            is_connected = site.facts.get(CONNECTION) == CONNECTED
+            if is_connected and told != (told := str(error)):
+                report(error, "Cannot renew keys or fetch the federation's current model.")
+            pause = min(2 * pause, _MAX_FETCH_SECONDS) if is_connected else _FETCH_SECONDS
         else:
-            pause = _FETCH_SECONDS
+            pause, told = _FETCH_SECONDS, ""
             if is_new:
                 log.info("Fetched model %s from the coordinator.", model_id)
         time.sleep(pause)

@@ -51,20 +51,21 @@ class Hospital:
                 pass
 
     def wait_until_ready(self) -> None:
-        """Wait until all images are rendered and the site is connected to the coordinator."""
+        """Wait until all images are rendered."""
         spool, patience = self.site.spool, 300 + 5 * len(self.source.files)
         self._host.wait_for(f"{self.name}'s images", lambda: not spool.count(), patience)
-
-        def is_connected() -> bool:
-            federation = self.status().federation
-            return federation is not None and federation.connection == CONNECTED
-
-        self._host.wait_for(f"{self.name} to connect", is_connected)
         if not self.status().studies.labelled:
             raise InputError(
                 f"No usable study at {self.name} has an accession number from its labels.csv.",
                 "Check the labels, and the files with `densa inspect`.",
             )
+
+    def wait_until_connected(self) -> None:
+        def is_connected() -> bool:
+            federation = self.status().federation
+            return federation is not None and federation.connection == CONNECTED
+
+        self._host.wait_for(f"{self.name} to connect", is_connected)
 
     def lower_floors(self) -> None:
         patients, settings = self.status().patients, self.site.settings

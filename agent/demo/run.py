@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from math import inf
 from pathlib import Path
+from urllib.parse import urlencode
 
 from agent.demo import phantoms
 from agent.demo.hospital import PACS, Hospital
@@ -35,6 +36,8 @@ def run_demo(
             demo = _Demo(host, folder, job)
             demo.prepare_coordinator(is_pretrained, weights)
             demo.enrol(sources or demo.draw_phantoms())
+            if stay:
+                demo.welcome_visitor()
             demo.load(shares_heads=wanted.is_personal)
             demo.conclude(demo.train())
             if stay:
@@ -50,7 +53,8 @@ class _Demo:
         self._out = out
         self._job = job
         self._centre = out / "coordinator"
-        self._port = host.free_port()
+        self._port, self._console_port = host.free_port(), host.free_port()
+        self._passwords: dict[Path, str] = {}
         self._hospitals: list[Hospital] = []
         self._started = time.monotonic()
         say(f"The homes, logs and model go to {out}")
@@ -76,7 +80,9 @@ class _Demo:
             say(f"  {hospital.densa('enroll', self._coordinator('invite', hospital.name))}")
 
     def load(self, shares_heads: bool) -> None:
-        self._step("2/6 Sending the images by DICOM C-STORE, and importing the labels")
+        self._step(
+            "2/6 Sending the images by DICOM C-STORE, importing the labels, accepting the policy"
+        )
         for hospital in self._hospitals:
             hospital.send(hospital.source.files)
             hospital.densa("labels", "import", hospital.source.labels)
@@ -90,6 +96,9 @@ class _Demo:
             if shares_heads:
                 hospital.densa("config", "set", "policy.share_head", "true")
                 say(f"  {hospital.name} lets its own layers leave, for the ensemble.")
+            hospital.densa("policy", "accept")
+        for hospital in self._hospitals:
+            hospital.wait_until_connected()
 
     def train(self) -> str:
         self._step("3/6 Training over Flower, with TLS and node authentication")
@@ -114,16 +123,38 @@ class _Demo:
 
     def stay(self) -> None:
         say("")
+        self._host.run("config", "set", "http.port", self._console_port, "--home", self._centre)
+        self._add_visitor(self._centre)
+        self._host.wait_for_port(self._console_port)
         say(f"The coordinator: --home {self._centre}")
+        self._print_console(f"http://{LOOPBACK}:{self._console_port}", self._centre)
         for hospital in self._hospitals:
             status, token = hospital.status(), hospital.densa("token", "create", "visitor")
             say("")
             say(f"{hospital.name}: --home {hospital.home}")
-            say(f"  DICOM  {status.dicom}, from the AE title {PACS}")
-            say(f"  REST   curl -H 'Authorization: Bearer {token}' {status.http}/v1/models")
+            self._print_console(status.http, hospital.home)
+            for line in hospital.site.worklist.lines(1):
+                link = urlencode(
+                    {"accession": line.accession} if line.accession else {"uid": line.uid}
+                )
+                say(f"  Study    {status.http}/console/study?{link}")
+            say(f"  DICOM    {status.dicom}, from the AE title {PACS}")
+            say(f"  REST     curl -H 'Authorization: Bearer {token}' {status.http}/v1/models")
         with suppress(KeyboardInterrupt):
             say("The sites stay up until Ctrl-C.")
             self._host.wait_for("Ctrl-C", lambda: False, inf)
+
+    def welcome_visitor(self) -> None:
+        """Before the images come, since names are kept only for a console with an account."""
+        for hospital in self._hospitals:
+            self._add_visitor(hospital.home)
+
+    def _add_visitor(self, home: Path) -> None:
+        add = ("user", "add", "visitor", "--role", "operator")
+        self._passwords[home] = self._host.run(*add, "--home", home)
+
+    def _print_console(self, url: str, home: Path) -> None:
+        say(f"  Console  {url}/console/ as visitor, with the password {self._passwords[home]}")
 
     def _coordinator(self, *arguments: object) -> str:
         return self._host.run("coordinator", *arguments, "--home", self._centre)

@@ -1,5 +1,6 @@
 """A coordinator's home, opened."""
 
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import coordinator.schema
@@ -10,36 +11,61 @@ from agent.home.settings import CoordinatorSettings
 from agent.home.settings_file import SettingsFile
 from birads.errors import DensaError
 from coordinator.challenges import Challenges
-from coordinator.history import JobFolder
+from coordinator.history import JobFolder, has_room
 from coordinator.inquiries import Inquiries
 from coordinator.jobs import Jobs
 from coordinator.pretrained import Pretrained
 from enrollment.authority import Authority
+from enrollment.names import is_loopback, split_address
 from enrollment.registry import SiteRegistry
-from store.database import Database
+from enrollment.users import Users
+from store.audit import Audit
+from store.database import timestamp
 from store.lock import is_held
 
 _SCHEMAS = (store.schema.migrations, enrollment.schema.migrations, coordinator.schema.migrations)
+_SEEN_WITHIN = timedelta(seconds=10)
 
 
 class Centre:
     def __init__(self, home: Path) -> None:
         path = home / layout.COORDINATOR_SETTINGS
         layout.require(path, "densa coordinator init")
-        self.settings = SettingsFile(path, CoordinatorSettings).load()
+        self.settings_file = SettingsFile(path, CoordinatorSettings)
+        self.settings = self.settings_file.current()
         self.home = home.absolute()
         self.lock = self.home / layout.LOCK
         self.jobs_folder = self.home / "jobs"
-        db = Database(self.home / layout.DATABASE, _SCHEMAS)
-        self.authority = Authority(self.home / layout.KEYS)
+        self.db = db = layout.open_database(self.home, _SCHEMAS)
+        self.audit = Audit(db)
+        self.users = Users(db)
+        self.keys = self.home / layout.KEYS
+        self.authority = Authority(self.keys)
         self.sites = SiteRegistry(db)
         self.jobs = Jobs(db)
         self.challenges = Challenges(db, self.jobs)
         self.inquiries = Inquiries(db)
         self.pretrained = Pretrained(self.home / "pretrained")
 
+    @property
+    def live_settings(self) -> CoordinatorSettings:
+        return self.settings_file.current()
+
+    @property
+    def listen_address(self) -> tuple[str, int]:
+        host, port = split_address(self.settings.listen or self.settings.address)
+        return host if self.settings.listen or is_loopback(host) else "0.0.0.0", port
+
     def job_folder(self, job_id: str) -> JobFolder:
         return JobFolder(self.jobs_folder / job_id)
+
+    def jobs_have_room(self) -> bool:
+        return has_room(self.home)
+
+    def online(self) -> list[str]:
+        since = timestamp(datetime.now(UTC) - _SEEN_WITHIN)
+        sites = self.sites.active() if self.is_running() else []
+        return [site.name for site in sites if (site.seen_at or "") > since]
 
     def is_running(self) -> bool:
         return is_held(self.lock)

@@ -38,9 +38,14 @@ def _valid_encoding(text: str) -> str:
 
 class Labelling(Value):
     language: Language | None = None
+    """Of the reports: `en`, `de`, `fr` or `es`."""
     influenced: Literal["nowhere", "training", "everywhere"] = "training"
+    """Where [labels given after our result](../labels.md#keep-labels-independent) count. Or
+    `nowhere`, or `everywhere`."""
     withhold_share: float = Field(0, ge=0, le=1)
+    """The share of results, from 0 to 1, that readers do not get."""
     subgroups: bool = False
+    """Keep race and age."""
 
     def takes_influenced(self, split: Split) -> bool:
         if self.influenced == "training":
@@ -50,15 +55,26 @@ class Labelling(Value):
 
 class Hl7(Value):
     enabled: bool = False
+    """Listen for [HL7](../hl7.md). Set `labels.language` first."""
     host: str | None = None
+    """The address to listen on. Unset: loopback, or all IPv4 addresses once a sender on another
+    host is listed."""
     port: int = Field(2575, ge=1, le=65535)
+    """The port for MLLP."""
     senders: tuple[Annotated[str, AfterValidator(_valid_sender)], ...] = Field((), max_length=256)
+    """The host names, addresses or networks to admit."""
     tls: bool = False
+    """With the files of `dicom.tls_*`."""
     encoding: Annotated[str, AfterValidator(_valid_encoding)] = "utf-8"
+    """Of messages that declare none."""
     accession_field: Annotated[str, AfterValidator(_valid_field)] = "OBR-3"
+    """The field that holds the accession number."""
     issuer: str | None = None
+    """The issuer of the images' patient IDs, in place of the message's."""
     density_codes: tuple[str, ...] = Field((), max_length=256)
+    """More codes in OBX-3 that mean breast density."""
     algorithms: tuple[str, ...] = Field((), max_length=256)
+    """More senders in MSH-3 whose reports are not labels, with `*` and `?`."""
 
     @property
     def listen_host(self) -> str:

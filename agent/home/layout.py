@@ -1,20 +1,27 @@
 """What the two kinds of home have in common."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from sqlite_utils import Migrations
+
 from agent.home.settings_file import SettingsFile
-from birads.errors import NotFoundError, RefusedError
-from store import files
+from birads.errors import DensaError, NotFoundError, RefusedError
+from store import files, lock
+from store.database import RESTORE, Database
 
 SITE_SETTINGS = "densa.toml"
 COORDINATOR_SETTINGS = "coordinator.toml"
 DATABASE = "densa.db"
 KEYS = "keys"
 LOCK = "daemon.lock"
+REPLACED = "replaced-"
+"""How the folders begin in which a restore leaves what the home held before."""
+
+_DATABASE_MADE = ".database-made"
 
 
 @contextmanager
@@ -36,12 +43,27 @@ def creating(settings: SettingsFile[Any], values: Mapping[str, Any]) -> Iterator
 
 def require(settings: Path, command: str) -> None:
     home = settings.parent
+    require_owner(home)
     if not settings.exists():
         raise NotFoundError(
             f"{home} has no {settings.name}.", f"Check --home, or make a home with `{command}`."
         )
-    # Files that root made in a service's home could not be read by the service.
-    if home.stat().st_uid != os.geteuid():
+
+
+def open_database(home: Path, schemas: Sequence[Migrations]) -> Database:
+    """A home that has lost its database must not start afresh, as if it had never had one."""
+    path, made = home / DATABASE, home / _DATABASE_MADE
+    if made.exists() and not (path.exists() and path.stat().st_size):
+        raise DensaError(f"The database {path} is missing or empty.", RESTORE)
+    db = Database(path, schemas, lambda: lock.is_held(home / LOCK))
+    if not made.exists():
+        made.touch(0o600)
+    return db
+
+
+def require_owner(home: Path) -> None:
+    """Files that root made in a service's home could not be read by the service."""
+    if home.exists() and home.stat().st_uid != os.geteuid():
         raise RefusedError(
             f"{home} belongs to another user.", "Run the command as that user, with `sudo -u`."
         )

@@ -10,11 +10,13 @@ from typing import Any, Generic, TypeVar
 from pydantic import ValidationError
 
 from birads.errors import InputError, LimitError, explain
+from birads.hints import suggestion
 from birads.value import Value
 from store import files
 
 log = logging.getLogger(__name__)
 
+FORMAT = 1
 MAX_BYTES = 256 << 10
 
 Settings = TypeVar("Settings", bound=Value)
@@ -51,7 +53,7 @@ class SettingsFile(Generic[Settings]):
         if self.path.exists():
             self._toml(text := self._read())
         else:
-            text = "format = 1\n"
+            text = f"format = {FORMAT}\n"
         document = tomlkit.parse(text)
         for name, value in changes.items():
             section, _, key = name.rpartition(".")
@@ -81,10 +83,16 @@ class SettingsFile(Generic[Settings]):
             raise InputError(f"{self.path} is not TOML ({error}).", "Correct it.") from None
 
     def _parse(self, text: str) -> Settings:
+        keys = self._toml(text)
+        if isinstance(stated := keys.get("format"), int) and stated > FORMAT:
+            raise InputError(
+                f"{self.path} was written by a newer Densa, and is untouched.", "Upgrade Densa."
+            )
         try:
-            return self._kind.model_validate(self._toml(text))
+            return self._kind.model_validate(keys)
         except ValidationError as error:
             raise InputError(
                 f"A setting for {self.path} is invalid ({explain(error)}).",
-                "Correct it. docs/settings.md lists the settings.",
+                (suggestion(error, self._kind) or "Correct it. ")
+                + "docs/reference/settings.md lists the settings.",
             ) from None

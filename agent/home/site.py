@@ -15,15 +15,18 @@ from agent.home.settings_file import SettingsFile
 from birads.split import lot
 from enrollment.membership import Membership
 from enrollment.tokens import Tokens
+from enrollment.users import Users
 from inference.registry import Registry
 from inference.tuning import Tuning
 from store import files
 from store.audit import Audit
-from store.database import Database
+from store.deferring_audit import DeferringAudit
 from store.queue import Queue
 from store.site.backfills import Backfills
 from store.site.catalogue import Catalogue
 from store.site.cohorts import Cohorts
+from store.site.consents import Consents
+from store.site.disclosures import Disclosures
 from store.site.facts import Facts
 from store.site.frozen_cohorts import FrozenCohorts
 from store.site.growth import Growth
@@ -32,11 +35,15 @@ from store.site.images import Images
 from store.site.joins import Joins
 from store.site.labels import Labels
 from store.site.message_counts import MessageCounts
+from store.site.observations import Observations
 from store.site.outbox import Outbox
 from store.site.patients import PatientKeys, Patients
 from store.site.pictures import Pictures
+from store.site.removal import Removal
 from store.site.spool import Spool
 from store.site.studies import Studies
+from store.site.withdrawals import LEDGER, Withdrawals
+from store.site.worklist import Worklist
 
 if TYPE_CHECKING:
     from inference.serving import Serving
@@ -59,16 +66,23 @@ class Site:
         self.keys = self.home / layout.KEYS
         self.lock = self.home / layout.LOCK
         self.scratch = self.home / "scratch"
+        self.db = layout.open_database(self.home, _SCHEMAS)
         self.scratch.mkdir(mode=0o700, exist_ok=True)
-        self.db = Database(self.home / layout.DATABASE, _SCHEMAS)
+        self.reads = DeferringAudit(self.db)
         self.audit = Audit(self.db)
         self.queue = Queue(self.db)
         self.spool = Spool(self.db, self.queue, self.home / "spool")
-        self.pictures = Pictures(self.home / "pictures", self.scratch)
+        self.pictures = Pictures(self.db, self.home / "pictures", self.scratch)
         patient_keys = PatientKeys(
             (self.keys / "pseudonym.key").read_bytes(), (self.keys / "split.key").read_bytes()
         )
         self.patients = Patients(self.db, patient_keys)
+        self.withdrawals = Withdrawals(self.db, patient_keys, self.home / LEDGER)
+        self.removal = Removal(self.db, self.pictures)
+        self.disclosures = Disclosures(self.db, patient_keys.pseudonym)
+        self.observations = Observations(self.db)
+        self.worklist = Worklist(self.db)
+        self.consents = Consents(self.db)
         self.lot = partial(lot, patient_keys.split)
         self.images = Images(self.db, self.pictures, patient_keys)
         self.studies = Studies(self.db)
@@ -77,15 +91,20 @@ class Site:
         self.identities = Identities(self.db)
         self.outbox = Outbox(self.db)
         self.backfills = Backfills(self.db)
-        self.labels = Labels(self.db, self.home / "import.lock")
+        self.labels = Labels(self.db, self.withdrawals, self.home / "import.lock")
         self.joins = Joins(self.db)
         self.message_counts = MessageCounts(self.db)
         self.cohorts = Cohorts(
-            self.db, self.patients, lambda split: self.live_settings.labels.takes_influenced(split)
+            self.db,
+            self.patients,
+            self.withdrawals,
+            lambda split: self.live_settings.labels.takes_influenced(split),
         )
         self.frozen = FrozenCohorts(self.db, self.cohorts)
         self.facts = Facts(self.db)
         self.tokens = Tokens(self.db)
+        self.users = Users(self.db)
+        self.shelf = self.home / "jobs"
         self.models = Registry(self.db, self.home / "models")
         self.tuning = Tuning(self.db, self.home / "cache")
         self.result_count = 0

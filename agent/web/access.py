@@ -9,6 +9,7 @@ from agent.home.site import Site
 from agent.web.problems import UnauthorisedError
 from birads.errors import RefusedError
 from enrollment.scopes import Scope
+from enrollment.throttle import Throttle
 from enrollment.tokens import Token
 
 _bearer = HTTPBearer(auto_error=False, description="A token from `densa token create`.")
@@ -22,21 +23,32 @@ async def _site(request: Request) -> Site:
 ThisSite = Annotated[Site, Depends(_site)]
 
 
+def source_of(request: Request) -> str:
+    return request.client.host if request.client else ""
+
+
 def needs(scope: Scope) -> Any:
     def check(
-        site: ThisSite, given: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)]
+        request: Request,
+        site: ThisSite,
+        given: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)],
     ) -> Token:
         if given is None:
             raise UnauthorisedError(
                 "The request has no token.",
                 "Send `Authorization: Bearer TOKEN`, with a token from `densa token create NAME`.",
             )
+        guesses: Throttle = request.app.state.guesses
+        is_new = guesses.attempt(source := source_of(request), given.credentials)
         token = site.tokens.authenticate(given.credentials)
         if token is None:
+            if is_new:
+                site.reads.record("token_refused", address=source)
             raise UnauthorisedError(
                 "The token is unknown, expired or revoked.",
                 "Get a new one with `densa token create NAME`.",
             )
+        guesses.proven(source, given.credentials)
         if scope not in token.scopes:
             raise RefusedError(
                 f"The token lacks the scope {scope}.",

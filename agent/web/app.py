@@ -1,6 +1,7 @@
 """The REST API of one site."""
 
 import threading
+from collections.abc import Callable
 from importlib.metadata import version
 
 from anyio import CapacityLimiter
@@ -8,18 +9,24 @@ from fastapi import FastAPI
 from fastapi.middleware.cors import CORSMiddleware
 
 from agent.home.site import Site
-from agent.web import operations, predictions, problems, studies
+from agent.web import metrics, operations, predictions, problems, studies
 from agent.web.admission import Seats
+from agent.web.console.site import add_console
 from agent.web.limits import BodyLimit
 from agent.web.meters import Meters
 from agent.web.waiting import MAX_WAITING
 from birads.manifest import notice
 from dicom_bridge.decoders import Decoders
+from enrollment.throttle import Throttle
 
 _ASSESSING = 8
+_GUESSES = 30
 
 
-def create_app(site: Site, decoders: Decoders) -> FastAPI:
+def create_app(
+    site: Site, decoders: Decoders, fault: Callable[[], str | None] = lambda: None
+) -> FastAPI:
+    """``fault`` tells what the daemon has found wrong with itself."""
     app = FastAPI(
         title="Densa",
         version=version("densa"),
@@ -31,6 +38,7 @@ def create_app(site: Site, decoders: Decoders) -> FastAPI:
         redoc_url=None,
     )
     app.state.site, app.state.decoders = site, decoders
+    app.state.fault, app.state.guesses = fault, Throttle(_GUESSES)
     http = site.settings.http
     app.state.stopping = threading.Event()
     app.state.uploads = Seats(http.max_queue, "uploads")
@@ -39,7 +47,7 @@ def create_app(site: Site, decoders: Decoders) -> FastAPI:
     app.state.assessing = CapacityLimiter(_ASSESSING)
     app.state.meters = Meters(app.state.uploads)
     site.serving.observe = app.state.meters.batches.observe
-    problems.install(app)
+    add_console(app, site)
     app.add_middleware(BodyLimit, uploads={predictions.PATH: http.max_upload_mb})
     if http.cors_origins:
         app.add_middleware(
@@ -50,6 +58,6 @@ def create_app(site: Site, decoders: Decoders) -> FastAPI:
             allow_private_network=True,
             expose_headers=["Retry-After"],
         )
-    for module in (predictions, studies, operations):
+    for module in (predictions, studies, operations, metrics):
         app.include_router(module.router)
     return app

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Annotated
 
 from anyio.to_thread import run_sync
 from fastapi import APIRouter, Request
@@ -10,6 +11,7 @@ from agent.home.site import Site
 from agent.web import uploads
 from agent.web.access import ThisSite, needs
 from agent.workflows.assess import prepare, score_and_assess
+from agent.workflows.marking import marked
 from agent.workflows.results import serving_model
 from agent.workflows.showing import show
 from birads.errors import InputError
@@ -17,6 +19,7 @@ from birads.reasons import Reason
 from birads.result import Result
 from dicom_bridge.decoders import Decoders
 from enrollment.scopes import Scope
+from enrollment.tokens import Token
 
 PATH = "/v1/predictions"
 
@@ -34,8 +37,10 @@ _BODY = {
 router = APIRouter()
 
 
-@router.post(PATH, dependencies=[needs(Scope.PREDICT)], openapi_extra={"requestBody": _BODY})
-async def predict(request: Request, site: ThisSite) -> Result:
+@router.post(PATH, openapi_extra={"requestBody": _BODY})
+async def predict(
+    request: Request, site: ThisSite, token: Annotated[Token, needs(Scope.PREDICT)]
+) -> Result:
     """Assess the DICOM files of one study. Nothing is stored."""
     state = request.app.state
     with (
@@ -44,7 +49,8 @@ async def predict(request: Request, site: ThisSite) -> Result:
         TemporaryDirectory(dir=site.scratch) as folder,
     ):
         files = await uploads.save_files(request, Path(folder))
-        return await run_sync(_assess, site, state.decoders, files, limiter=state.assessing)
+        result = await run_sync(_assess, site, state.decoders, files, limiter=state.assessing)
+        return await run_sync(show, site, result, token.reader)
 
 
 def _assess(site: Site, decoders: Decoders, files: list[Path]) -> Result:
@@ -58,4 +64,4 @@ def _assess(site: Site, decoders: Decoders, files: list[Path]) -> Result:
         raise InputError(
             f"The files belong to {len(studies)} studies.", "Send one request for each study."
         )
-    return show(site, score_and_assess(images, model))
+    return marked(site, score_and_assess(images, model), (image.header for image in images))

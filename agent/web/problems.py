@@ -1,6 +1,7 @@
 """Every error as RFC 9457 problem details, with a remedy and none of the request's data."""
 
-from collections.abc import Mapping
+import sqlite3
+from collections.abc import Callable, Mapping
 from http import HTTPStatus
 from typing import Any
 
@@ -13,6 +14,8 @@ from starlette.requests import ClientDisconnect
 from agent.web.admission import BusyError
 from birads.errors import DensaError, InputError, LimitError, NotFoundError, RefusedError
 from birads.value import Value
+from enrollment.throttle import SECONDS, ThrottledError
+from store.database import explain
 
 MEDIA_TYPE = "application/problem+json"
 
@@ -43,6 +46,7 @@ class MediaTypeError(DensaError):
 
 _STATUSES = {
     UnauthorisedError: HTTPStatus.UNAUTHORIZED,
+    ThrottledError: HTTPStatus.TOO_MANY_REQUESTS,
     StalledError: HTTPStatus.REQUEST_TIMEOUT,
     MediaTypeError: HTTPStatus.UNSUPPORTED_MEDIA_TYPE,
     LimitError: HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
@@ -54,6 +58,7 @@ _STATUSES = {
 
 _HEADERS = {
     HTTPStatus.UNAUTHORIZED: {"WWW-Authenticate": "Bearer"},
+    HTTPStatus.TOO_MANY_REQUESTS: {"Retry-After": str(SECONDS)},
     HTTPStatus.REQUEST_TIMEOUT: {"Connection": "close"},
     HTTPStatus.SERVICE_UNAVAILABLE: {"Retry-After": "2"},
 }
@@ -67,19 +72,35 @@ DOCUMENTED: dict[int | str, dict[str, Any]] = {
 }
 
 
-def respond(status: int, error: DensaError, headers: Mapping[str, str] | None = None) -> Response:
+def _details(status: int, error: DensaError, headers: Mapping[str, str] | None) -> Response:
     title = HTTPStatus(status).phrase
     problem = Problem(title=title, status=status, detail=str(error), remedy=error.remedy)
     return JSONResponse(problem.model_dump(), status, headers, MEDIA_TYPE)
 
 
-def install(app: FastAPI) -> None:
+Respond = Callable[[Request, int, DensaError, Mapping[str, str] | None], Response | None]
+
+
+def install(app: FastAPI, as_page: Respond) -> None:
+    """``as_page`` answers in place of problem details where a person has asked."""
+
+    def respond(
+        request: Request, status: int, error: DensaError, headers: Mapping[str, str] | None = None
+    ) -> Response:
+        return as_page(request, status, error, headers) or _details(status, error, headers)
+
+    @app.exception_handler(sqlite3.Error)
+    def unstored(request: Request, error: sqlite3.Error) -> Response:
+        if (cause := explain(error)) is None:
+            raise error
+        return known(request, cause)
+
     @app.exception_handler(DensaError)
     def known(request: Request, error: DensaError) -> Response:
         status = next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
         if isinstance(error, BusyError):
             request.app.state.meters.busy.inc()
-        return respond(status, error, _HEADERS.get(status))
+        return respond(request, status, error, _HEADERS.get(status))
 
     @app.exception_handler(RequestValidationError)
     def invalid(request: Request, error: RequestValidationError) -> Response:
@@ -96,14 +117,16 @@ def install(app: FastAPI) -> None:
         if isinstance(error.__cause__, DensaError):  # FastAPI wraps what reading a body raises
             return known(request, error.__cause__)
         return respond(
-            error.status_code, DensaError(f"{error.detail}.", _SEE_SCHEMA), error.headers
+            request, error.status_code, DensaError(f"{error.detail}.", _SEE_SCHEMA), error.headers
         )
 
     @app.exception_handler(ClientDisconnect)
-    def abandoned(_: Request, __: Exception) -> Response:
-        return respond(HTTPStatus.BAD_REQUEST, DensaError("The body broke off.", "Send it again."))
+    def abandoned(request: Request, _: Exception) -> Response:
+        return respond(
+            request, HTTPStatus.BAD_REQUEST, DensaError("The body broke off.", "Send it again.")
+        )
 
     @app.exception_handler(Exception)
-    def unexpected(_: Request, __: Exception) -> Response:
+    def unexpected(request: Request, _: Exception) -> Response:
         error = DensaError("Densa failed on this request.", "Try again, and see the site's log.")
-        return respond(HTTPStatus.INTERNAL_SERVER_ERROR, error)
+        return respond(request, HTTPStatus.INTERNAL_SERVER_ERROR, error)

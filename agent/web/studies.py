@@ -7,15 +7,13 @@ from fastapi import APIRouter, Path, Query, Request
 from fastapi.concurrency import run_in_threadpool
 from pydantic import BeforeValidator
 
-import birads.label
 from agent.home.site import Site
 from agent.web.access import ThisSite, needs
 from agent.web.waiting import Wait, until
+from agent.workflows.labels.reading import set_label, unknown_study
 from agent.workflows.results import current_result
-from agent.workflows.showing import show
+from agent.workflows.showing import show_all
 from birads.density import Density
-from birads.errors import NotFoundError
-from birads.label import Source
 from birads.result import Result
 from birads.value import Value
 from enrollment.scopes import Scope
@@ -24,6 +22,7 @@ from enrollment.tokens import Token
 router = APIRouter(prefix="/v1/studies")
 
 StudyUid = Annotated[str, Path(max_length=256)]
+Reader = Annotated[Token, needs(Scope.READ)]
 
 
 class Studies(Value):
@@ -34,10 +33,11 @@ class Label(Value):
     density: Annotated[Density, BeforeValidator(lambda given: str(given).strip().lower())]
 
 
-@router.get("", dependencies=[needs(Scope.READ)])
+@router.get("")
 async def find_studies(
     request: Request,
     site: ThisSite,
+    token: Reader,
     accession_number: Annotated[str, Query(min_length=1, max_length=256)],
     wait: Wait = 0,
 ) -> Studies:
@@ -46,17 +46,19 @@ async def find_studies(
     def look() -> list[Result]:
         return _results(site, site.studies.with_accession(accession_number.strip()))
 
-    return Studies(studies=await _settled(request, site, look, wait))
+    return Studies(studies=await _settled(request, site, token, look, wait))
 
 
-@router.get("/{study_instance_uid}", dependencies=[needs(Scope.READ)])
+@router.get("/{study_instance_uid}")
 async def get_study(
-    request: Request, site: ThisSite, study_instance_uid: StudyUid, wait: Wait = 0
+    request: Request, site: ThisSite, token: Reader, study_instance_uid: StudyUid, wait: Wait = 0
 ) -> Result:
     """Get a study's latest result."""
-    results = await _settled(request, site, lambda: _results(site, [study_instance_uid]), wait)
+    results = await _settled(
+        request, site, token, lambda: _results(site, [study_instance_uid]), wait
+    )
     if not results:
-        raise _unknown_study()
+        raise unknown_study()
     return results[0]
 
 
@@ -68,16 +70,7 @@ def put_label(
     token: Annotated[Token, needs(Scope.LABEL)],
 ) -> Label:
     """Record the reader's category. It goes before one from a report or an export."""
-    arriving = site.spool.waiting(study_instance_uid)
-    study = site.studies.get(study_instance_uid)
-    if study is None and not arriving:
-        raise _unknown_study()
-    reading = birads.label.Label(
-        label.density, Source.READER, study_uid=study_instance_uid, edition=5
-    )
-    with site.db.transaction():
-        site.labels.add(reading)
-        site.audit.record("label_set", study=study and study.reference, token=token.name)
+    set_label(site, study_instance_uid, label.density, token=token.name)
     return label
 
 
@@ -86,7 +79,7 @@ def _results(site: Site, uids: list[str]) -> list[Result]:
 
 
 async def _settled(
-    request: Request, site: Site, look: Callable[[], list[Result]], seconds: float
+    request: Request, site: Site, token: Token, look: Callable[[], list[Result]], seconds: float
 ) -> list[Result]:
     """A result counts as shown only once it is really on its way."""
 
@@ -94,11 +87,4 @@ async def _settled(
         return bool(results) and all(result.status != "pending" for result in results)
 
     results = await until(request, look, is_final, seconds)
-    return await run_in_threadpool(lambda: [show(site, result) for result in results])
-
-
-def _unknown_study() -> NotFoundError:
-    return NotFoundError(
-        "No study with this UID has reached Densa.",
-        "Check the UID, and send the study from PACS. An upload is not stored.",
-    )
+    return await run_in_threadpool(show_all, site, results, token.reader)

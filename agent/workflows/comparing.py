@@ -1,12 +1,14 @@
 """Compare jobs from their saved evaluations, and the sites' paired distances."""
 
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 
 import numpy as np
 
 from agent.home.centre import Centre
 from birads.errors import InputError, LimitError
-from coordinator.comparison import Comparison
+from coordinator.comparison import Comparison, Standing
 from coordinator.evaluation import Evaluation
 from coordinator.inquiries import Question
 from coordinator.jobs import Listed
@@ -49,3 +51,34 @@ def compare_jobs(
     if answer.patients:
         comparison.test(np.array(answer.counts))
     return comparison
+
+
+def rankings(centre: Centre, done: Sequence[str]) -> dict[str, list[Standing]]:
+    """Under a title, each challenge's entrants and each set of jobs that met the same patients.
+
+    ``done`` is newest first, and an entrant stands with her last entry. No site is asked.
+    """
+    groups: dict[tuple[str, str], dict[str, Evaluation]] = defaultdict(dict)
+    for listed in map(centre.jobs.get, done):
+        path = centre.job_folder(listed.id).evaluation
+        if not path.exists() or not (found := Evaluation.load(path)).scope.sites:
+            continue
+        if listed.challenge:
+            key, name = (
+                (f"Challenge {listed.challenge}, on {found.scope.split} patients", ""),
+                listed.entrant or "",
+            )
+        else:
+            count = sum(each.patients for each in found.scope.sites.values())
+            title = f"Jobs on the same {count:,} {found.scope.split} patients"
+            key, name = (
+                (title, str(sorted(found.scope.sites.items()))),
+                f"{listed.job.name} {listed.id}",
+            )
+        if len(groups[key]) < MAX_COMPARED:
+            groups[key].setdefault(name, found)
+    ranked = {}
+    for (title, _), evaluations in groups.items():
+        with suppress(InputError):  # no site has scored them all
+            ranked[title + " (earlier)" * (title in ranked)] = Comparison(evaluations).standings()
+    return ranked

@@ -1,10 +1,9 @@
 """Take the federation's current model from the coordinator, without a job."""
 
 from agent.home.site import Site
+from agent.workflows.enrol import member_of
 from agent.workflows.kinds import VALIDATE
-from birads.errors import NotFoundError
 from birads.manifest import BUNDLE_FILES
-from enrollment.current_model import CurrentModel
 from inference.bundle import MAX_FILE_BYTES, Bundle
 
 
@@ -13,10 +12,7 @@ def fetch_model(site: Site, repair: bool = False) -> tuple[str | None, bool]:
 
     With ``repair``, the site's own copy is checked, and replaced if it is damaged.
     """
-    membership = site.membership()
-    if membership is None:
-        raise NotFoundError("This site is not enrolled.", "Join with `densa enroll INVITATION`.")
-    with CurrentModel(membership, site.keys) as current:
+    with member_of(site) as current:
         offer = current.offer()
         if offer.id is None:
             return None, False
@@ -24,7 +20,8 @@ def fetch_model(site: Site, repair: bool = False) -> tuple[str | None, bool]:
         if is_known and (not repair or site.models.holds_intact(offer.id)):
             return offer.id, False
         files = {name: current.file(offer.id, name, MAX_FILE_BYTES) for name in BUNDLE_FILES}
-    model_id = site.models.add(Bundle.of(files), membership.bundle_key, job=offer.job)
+        key = current.trust().bundle_key
+    model_id = site.models.add(Bundle.of(files), key, job=offer.job)
     if not is_known:
         site.queue.put(VALIDATE, model_id)
     return model_id, True

@@ -1,15 +1,18 @@
 """Take images into the store, and decide when their study is complete."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
 from agent.home.site import Site
-from agent.workflows.kinds import ASSESS
+from agent.workflows.kinds import ASSESS, LAST_PUSHED
 from agent.workflows.posting import keep_identity
 from birads.reading import Reading
 from birads.reasons import Reason
 from dicom_bridge.decoders import Decoders
+from store.database import timestamp
 from store.queue import Job, Priority
 from store.site.spool import Arrival
 
@@ -17,12 +20,14 @@ from store.site.spool import Arrival
 def ingest_spooled(site: Site, decoders: Decoders, job: Job) -> None:
     """A crash at any point repeats this harmlessly."""
     arrivals = site.spool.of_job(job.key)
+    if not all(arrival.fetched for arrival in arrivals.values()):
+        site.facts.set(LAST_PUSHED, timestamp(datetime.now(UTC).replace(second=0, microsecond=0)))
     paths = [site.spool.folder / name for name in arrivals]
     for path, reading in zip(paths, decoders.read_all(paths), strict=True):
         arrival = arrivals[path.name]
         if reading.header:
             _store(site, reading, job.priority, arrival)
-        elif path.exists():
+        elif path.exists() and not site.withdrawals.blocks_study(arrival.study_uid):
             reason = reading.reason or Reason.UNREADABLE
             schedule = partial(_schedule, site, job.priority)
             site.images.add_unreadable(path.name, reason, schedule, arrival)
@@ -37,19 +42,23 @@ def import_files(
         is_news = reading.header and _store(
             site, reading, Priority.BACKGROUND, Arrival(fetched=True)
         )
-        yield file, reading, bool(is_news)
+        if reading.header and not is_news and site.withdrawals.blocks(reading.header):
+            yield file, replace(reading, reason=Reason.ERASED), False
+        else:
+            yield file, reading, bool(is_news)
 
 
 def _store(site: Site, reading: Reading, priority: Priority, arrival: Arrival) -> bool:
+    """An erasure that comes between the check and the write is made good by `enforce`."""
+    assert reading.header is not None
+    if site.withdrawals.blocks(reading.header):
+        site.audit.record("image_blocked", sender=arrival.sender)
+        return False
+    site.withdrawals.pass_on(reading.header)
     schedule = partial(_schedule, site, priority)
-    keep_identity(site, reading, schedule)
+    keep_identity(site, reading, schedule, is_pushed=not arrival.fetched)
     is_news = site.images.add(reading, schedule, arrival)
-    if (
-        reading.header
-        and reading.age
-        and not reading.reason
-        and site.live_settings.labels.subgroups
-    ):
+    if reading.age and not reading.reason and site.live_settings.labels.subgroups:
         site.studies.keep_age(reading.header.study_instance_uid, reading.age)
     return is_news
 

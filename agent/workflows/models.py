@@ -5,7 +5,7 @@ import time
 from datetime import UTC, datetime, timedelta
 
 from agent.home.site import Site
-from agent.workflows.kinds import LOADED, UPCOMING
+from agent.workflows.kinds import LOADED, UPCOMING, VALIDATE
 from agent.workflows.loading import load_float, load_model
 from agent.workflows.posting import assess_again, retake_corrections
 from birads.cohort import count_patients, sample_patients
@@ -40,10 +40,11 @@ def validate_model(site: Site, model_id: str) -> Report:
 
 def calibrate_model(site: Site, model_id: str) -> str:
     """Return the new model's id. Test patients take no part, so they can still judge it."""
-    training, validation = (
-        sample_patients(site.cohorts.select(split), _CALIBRATION_PATIENTS)
+    used = {
+        split: sample_patients(site.cohorts.select(split), _CALIBRATION_PATIENTS)
         for split in (Split.TRAIN, Split.VALIDATION)
-    )
+    }
+    training, validation = used.values()
     patients, least = (
         count_patients(training + validation),
         site.live_settings.validation.min_patients,
@@ -61,11 +62,15 @@ def calibrate_model(site: Site, model_id: str) -> str:
     new_id = site.models.add(
         recalibrated(site.models.bundle(model_id), fitted), None, unsigned=True
     )
+    for split, cohort in used.items():
+        site.cohorts.record(new_id, split, cohort)
     site.audit.record("model_calibrated", model=new_id, parent=model_id, patients=patients)
     return new_id
 
 
-def promote_model(site: Site, model_id: str, force: str | None = None) -> None:
+def promote_model(
+    site: Site, model_id: str, force: str | None = None, by: str | None = None
+) -> None:
     """Promote a model that proves to run, and queue the recent studies that came without one."""
     if force is not None and not force.strip():
         raise InputError("--force needs a reason.", "Say why: it goes into the audit log.")
@@ -79,7 +84,7 @@ def promote_model(site: Site, model_id: str, force: str | None = None) -> None:
     load_model(site, model_id)
     try:
         _let_daemon_load(site, model_id)
-        models.promote(model_id, floors, force)
+        models.promote(model_id, floors, force, by)
     finally:
         site.facts.set(UPCOMING, None)
     catch_up(site)
@@ -111,9 +116,9 @@ def catch_up(site: Site) -> None:
     retake_corrections(site)
 
 
-def roll_back_model(site: Site) -> str | None:
+def roll_back_model(site: Site, by: str | None = None) -> str | None:
     """Undo the last promotion, and return the model that serves again, if there is one."""
-    serving = site.models.roll_back()
+    serving = site.models.roll_back(by)
     catch_up(site)
     return serving
 
@@ -134,7 +139,7 @@ def welcome_model(site: Site, model_id: str) -> None:
     if objection:
         log.warning("Model %s does not pass: %s.", model_id, objection)
     elif settings.auto_promote:
-        promote_model(site, model_id)
+        promote_model(site, model_id, by="validation.auto_promote")
         log.info("Model %s has passed validation, and now serves.", model_id)
     else:
         log.info("Model %s has passed. To serve it, run `densa model promote`.", model_id)
@@ -142,10 +147,12 @@ def welcome_model(site: Site, model_id: str) -> None:
 
 def can_be_judged_now(site: Site) -> tuple[str, int] | None:
     """The coordinator's newest model and the number of test patients, if it met too few of them
-    and the site now has enough."""
+    and the site now has enough, or if a crash has kept it from being validated."""
     entries = [entry for entry in site.models.entries() if entry.job]
     least = site.live_settings.validation.min_patients
     for entry in entries[-1:]:
+        if entry.state == "arrived" and not site.queue.holds(VALIDATE, entry.id):
+            return entry.id, 0
         is_waiting = entry.state in ("validated", "shadow")
         if is_waiting and entry.validation and entry.validation.agreement.patients < least:
             patients = site.cohorts.count()[1][Split.TEST]

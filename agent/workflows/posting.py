@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 from pydicom import uid
 
-from agent.home.settings import Results
+from agent.home.pacs_settings import Results
 from agent.home.site import Site
 from agent.workflows.age import is_old
 from agent.workflows.kinds import (
@@ -116,16 +116,28 @@ def note_sent(site: Site, entry: Entry, to: str) -> None:
         )
 
 
-def keep_identity(site: Site, reading: Reading, reconsider: Callable[[str], None]) -> None:
-    """Keep a name only where a result may go. One that was held for want of it can then go."""
+def shows_names(site: Site) -> bool:
+    console = site.live_settings.console
+    return console.names and (bool(console.trusted_proxies) or site.users.exist())
+
+
+def keeps_names(site: Site) -> bool:
+    return site.live_settings.results.go_anywhere or shows_names(site)
+
+
+def keep_identity(
+    site: Site, reading: Reading, reconsider: Callable[[str], None], is_pushed: bool
+) -> None:
+    """Keep a name only where a result may go, or for the console where PACS has sent the study
+    unasked. A result that was held for want of the name can then go."""
     header, identity = reading.header, reading.identity
-    if not (header and identity and site.live_settings.results.go_anywhere):
+    if not (header and identity and keeps_names(site)):
         return
     study, patient = header.study_instance_uid, site.patients.of_header(header)
     if reading.reason in _NO_RESULT_DUE or site.identities.get(study, patient) == identity:
         return
     has_gone = any(entry.may_have_arrived for entry in site.outbox.entries(study))
-    if has_gone or not is_old(site, header.study_date):
+    if has_gone or not is_old(site, header.study_date) or (is_pushed and shows_names(site)):
         with site.db.transaction():
             site.identities.keep(study, patient, identity)
             if site.studies.latest_result(study):
@@ -146,8 +158,7 @@ def assess_again(site: Site, studies: Iterable[str]) -> None:
 
 
 def forget_identities(site: Site) -> None:
-    settings = site.live_settings.results
-    days = settings.keep_identity_days if settings.go_anywhere else 0
+    days = site.live_settings.results.keep_identity_days if keeps_names(site) else 0
     site.identities.forget_before(datetime.now(UTC) - timedelta(days=days))
 
 

@@ -4,8 +4,10 @@ import logging
 from collections.abc import Callable
 
 from agent.home.site import Site
+from agent.workflows.age import is_old
 from agent.workflows.assess import prepare, score_and_assess
-from agent.workflows.kinds import ASSESS, SHADOW
+from agent.workflows.kinds import ASSESS, OBSERVE, SHADOW
+from agent.workflows.marking import marked
 from agent.workflows.posting import post
 from birads.errors import DensaError
 from birads.reasons import Reason
@@ -33,15 +35,20 @@ def assess_stored(site: Site, is_receiving: Callable[[str], bool], job: Job) -> 
     if (is_receiving(uid) and not site.catalogue.is_complete(uid)) or site.spool.waiting(uid):
         site.queue.postpone(job, _RECHECK_SECONDS)
         return
+    if (study := site.studies.get(uid)) is None:  # erased meanwhile
+        return
     model, readings = serving_model(site), site.images.readings(uid)
     result = score_and_assess([prepare(each, model) for each in readings], model, job.priority)
     patients = {reading.header.patient.id for reading in readings if reading.header}
     patient = (patients.pop() or None) if len(patients) == 1 else None
+    result = marked(site, result, (reading.header for reading in readings))
     result = result.model_copy(update={"study_instance_uid": uid})
     with site.db.transaction():
         post(site, site.studies.add_result(uid, result, patient), patient)
         if job.priority is Priority.LIVE and site.models.shadow.model_id():
             site.queue.put(SHADOW, uid, Priority.BACKGROUND)
+        if job.priority is Priority.LIVE and result.model and not is_old(site, study.study_date):
+            site.queue.put(OBSERVE, uid, Priority.BACKGROUND)
     site.result_count += 1
 
 

@@ -2,8 +2,10 @@
 
 import logging
 import sqlite3
+from collections.abc import Sequence
 
 from agent.home.site import Site
+from agent.workflows.kinds import RESULT_READ
 from birads.reasons import Reason
 from birads.result import Result
 
@@ -17,19 +19,37 @@ def is_withheld(site: Site, result: Result) -> bool:
     return is_drawn and result.status == "assessed" and not site.studies.was_shown(uid)
 
 
-def show(site: Site, result: Result) -> Result:
+def visible(site: Site, result: Result) -> Result:
+    if not is_withheld(site, result):
+        return result
+    return Result(
+        **result.model_dump(include={"study_instance_uid", "accession_number", "revision"}),
+        status="not_assessed",
+        reason=Reason.WITHHELD,
+        detail=Reason.WITHHELD.sentence,
+        notice=result.notice,
+    )
+
+
+def show(site: Site, result: Result, by: str | None = None) -> Result:
+    return show_all(site, [result], by)[0]
+
+
+def show_all(site: Site, results: Sequence[Result], by: str | None) -> list[Result]:
     """Every result passes here on its way to a reader."""
-    if is_withheld(site, result):
-        return Result(
-            **result.model_dump(include={"study_instance_uid", "accession_number", "revision"}),
-            status="not_assessed",
-            reason=Reason.WITHHELD,
-            detail=Reason.WITHHELD.sentence,
-            notice=result.notice,
+    shown = [visible(site, result) for result in results]
+    try:
+        site.studies.mark_shown(
+            *(each.study_instance_uid or "" for each in shown if each.status == "assessed")
         )
-    if result.status == "assessed" and result.study_instance_uid:
-        try:
-            site.studies.mark_shown(result.study_instance_uid)
-        except sqlite3.OperationalError as error:  # a full disk must not keep a reader waiting
-            log.error("A result was shown, and that could not be recorded (%s).", error)
-    return result
+    except sqlite3.OperationalError as error:  # a full disk must not keep a reader waiting
+        log.error("A result was shown, and that could not be recorded (%s).", error)
+    note_read(site, [each.study_instance_uid for each in shown if each.status != "pending"], by)
+    return shown
+
+
+def note_read(site: Site, uids: Sequence[str | None], by: str | None) -> None:
+    """An upload that is not stored has no reference."""
+    if uids:
+        studies = (site.studies.get(uid or "") for uid in uids)
+        site.reads.record(RESULT_READ, studies=[each and each.reference for each in studies], by=by)

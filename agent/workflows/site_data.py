@@ -15,6 +15,15 @@ from store.site.pictures import DamagedPictureError
 log = logging.getLogger(__name__)
 
 
+def preview(site: Site, job: Job, split: Split) -> Cohort:
+    """What a job would get. Nothing is noted or frozen."""
+    if job.task == "dino":
+        return site.cohorts.unlabelled() if split is Split.TRAIN else []
+    if job.cohort and site.frozen.exists(job.cohort):
+        return site.frozen.select(job.cohort, split)
+    return site.cohorts.select(split)
+
+
 class StoredSiteData:
     def __init__(self, site: Site, bundle_key: str) -> None:
         self._site = site
@@ -31,10 +40,8 @@ class StoredSiteData:
         return self._recorded(job_id, Split.TRAIN, self._site.cohorts.unlabelled())
 
     def count_patients(self, job: Job, split: Split) -> int:
-        if job.task == "dino":
-            return count_patients(self._site.cohorts.unlabelled()) if split is Split.TRAIN else 0
-        if job.cohort and self._site.frozen.exists(job.cohort):
-            return count_patients(self._site.frozen.select(job.cohort, split))
+        if job.task == "dino" or job.cohort:
+            return count_patients(preview(self._site, job, split))
         return self._site.cohorts.count()[1][split]
 
     def picture(self, name: str) -> Picture | None:

@@ -1,17 +1,24 @@
 """How a site stands. It reads the home, so it works whether or not the daemon runs."""
 
-import shutil
+from collections import Counter
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from agent.home.site import Site
 from agent.workflows.backfill.progress import Progress, progress_of
-from agent.workflows.kinds import ALONE, ASSESS, CONNECTION, FAILED_SYNTAXES, LOADED
+from agent.workflows.consent import jobs_asked, why_unaccepted
+from agent.workflows.kinds import ALONE, ASSESS, CONNECTION, FAILED_SYNTAXES, LOADED, SKEW, TASK
+from agent.workflows.monitor.alerts import alerts_of, alerts_of_centre, free_bytes
+from agent.workflows.monitor.codes import Alert
+from agent.workflows.monitor.figures import Device, devices_of
 from birads.screening import ADMITTED_BY
 from birads.split import TEST_SHARE, Split
 from federation.gate import SENT
 from store import lock
 from store.site.outbox import State
+
+if TYPE_CHECKING:
+    from agent.home.centre import Centre
 
 
 @dataclass(frozen=True)
@@ -60,12 +67,18 @@ class Sent:
 
 @dataclass(frozen=True)
 class Federation:
-    """``alone`` is how the last job's closed form did with this site's patients only."""
+    """``alone`` is how the last job's closed form did with this site's patients only.
+
+    ``task`` is what the site is working on. A positive skew is ahead of the coordinator's clock.
+    """
 
     coordinator: str
     site: str
     connection: str
     alone: dict[str, Any] | None
+    task: dict[str, Any] | None
+    jobs_waiting: int
+    clock_skew_seconds: int | None
 
 
 @dataclass(frozen=True)
@@ -73,6 +86,7 @@ class Status:
     """``admitted_by`` names the setting that decides about a reason in ``images.set_aside``.
 
     ``patients_needed`` is about how many more labelled patients it takes to validate a model.
+    ``problems`` are the ``alerts``, each with its code.
     """
 
     site: str
@@ -93,6 +107,8 @@ class Status:
     backend: str | None
     shadow: str | None
     alerts: list[str]
+    problems: list[Alert]
+    devices: list[Device]
     patients_needed: int
     failing_jobs: int
     federation: Federation | None
@@ -103,14 +119,10 @@ def status_of(site: Site) -> Status:
     running, dicom = lock.is_held(site.lock), site.settings.dicom
     pending, stored = site.spool.count(), site.catalogue.count_by_reason()
     labelled, patients = site.cohorts.count()
-    serving, federation = site.models.serving_id(), None
-    if membership := site.membership():
-        connection = (site.facts.get(CONNECTION) or "connecting") if running else "stopped"
-        federation = Federation(
-            membership.address, membership.site, connection, site.facts.get(ALONE)
-        )
+    serving = site.models.serving_id()
     loaded = (site.facts.get(LOADED) if running else None) or {}
-    lacking = max(site.settings.validation.min_patients - patients[Split.TEST], 0)
+    problems = alerts_of(site)
+    lacking = max(site.live_settings.validation.min_patients - patients[Split.TEST], 0)
     return Status(
         site=site.settings.site,
         running=running,
@@ -134,32 +146,40 @@ def status_of(site: Site) -> Status:
         model_objection=_objection(site, serving) if serving else None,
         backend=loaded.get(serving, {}).get("backend"),
         shadow=site.models.shadow.model_id(),
-        alerts=[*(each for state in loaded.values() for each in state["alerts"]), *_ungated(site)],
+        alerts=[str(each) for each in problems],
+        problems=problems,
+        devices=devices_of(site),
         patients_needed=round(lacking / TEST_SHARE),
         failing_jobs=site.queue.count_failing(),
-        federation=federation,
+        federation=federation_of(site),
         sent={kind: Sent(*totals) for kind, totals in site.audit.totals(SENT).items()},
+    )
+
+
+def federation_of(site: Site) -> Federation | None:
+    membership, running = site.membership(), lock.is_held(site.lock)
+    if membership is None:
+        return None
+    connection = (site.facts.get(CONNECTION) or "connecting") if running else "stopped"
+    return Federation(
+        coordinator=membership.address,
+        site=membership.site,
+        connection="waits for the policy's acceptance" if why_unaccepted(site) else connection,
+        alone=site.facts.get(ALONE),
+        task=site.facts.get(TASK) if running else None,
+        jobs_waiting=sum(each.state == "waiting" for each in jobs_asked(site)),
+        clock_skew_seconds=site.facts.get(SKEW),
     )
 
 
 def _objection(site: Site, serving: str) -> str | None:
     """Why the model that serves does not pass, if it was promoted by force."""
     report = site.models.get(serving).validation
-    return report.objection(site.settings.validation) if report else "it was not validated"
-
-
-def _ungated(site: Site) -> list[str]:
-    """A backend that was chosen by name serves even if it has not passed the gate."""
-    serving, named = site.models.serving_id(), site.settings.inference.backend
-    return [
-        f"inference.backend is {named}, although {trial.objection}. Choose auto."
-        for trial in (site.tuning.trials(serving) if serving and named != "auto" else [])
-        if trial.backend == named and trial.objection and not trial.fault
-    ]
+    return report.objection(site.live_settings.validation) if report else "it was not validated"
 
 
 def _disk(site: Site) -> Disk:
-    free = max(shutil.disk_usage(site.home).free - (site.settings.dicom.min_free_mb << 20), 0)
+    free = free_bytes(site)
     daily = round(site.growth.bytes_per_day())
     return Disk(free, daily, free // daily if daily else None if free else 0)
 
@@ -167,10 +187,31 @@ def _disk(site: Site) -> Disk:
 def _deliveries(site: Site) -> Deliveries:
     counts = site.outbox.count()
     return Deliveries(
-        pacs=site.settings.results.pacs or None,
-        ris=site.settings.results.ris or None,
+        pacs=site.live_settings.results.pacs or None,
+        ris=site.live_settings.results.ris or None,
         sent=counts[State.SENT],
         waiting=counts[State.WAITING] + counts[State.SENDING],
         held=counts[State.HELD],
         failure=site.outbox.last_failure(),
+    )
+
+
+@dataclass(frozen=True)
+class CentreStatus:
+    address: str
+    running: bool
+    sites: int
+    online: list[str]
+    jobs: dict[str, int]
+    alerts: list[str]
+
+
+def centre_status_of(centre: "Centre") -> CentreStatus:
+    return CentreStatus(
+        address=centre.settings.address,
+        running=centre.is_running(),
+        sites=len(centre.sites.active()),
+        online=centre.online(),
+        jobs=dict(Counter(each.state for each in centre.jobs.all())),
+        alerts=[str(each) for each in alerts_of_centre(centre)],
     )

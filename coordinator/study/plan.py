@@ -12,8 +12,8 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, ValidationError
 
 from birads.errors import InputError, LimitError, NotFoundError, explain
+from birads.hints import nearest_key, unknown_keys
 from birads.value import Value
-from federation.hints import nearest_key, unknown_keys
 from federation.job import MAX_BYTES, Job, Keys, anchored, make_job, merged, read_keys, read_toml
 
 MAX_SITES = 200

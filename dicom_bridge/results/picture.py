@@ -27,6 +27,7 @@ _WARNINGS = {
     "no_window": "an image has no window",
     "lossy_compression": "an image is lossy compressed",
     "signed_pixels": "an image has signed pixels",
+    "unvalidated_device": "the model was not validated on this device",
 }
 _MAX_CAUSES = 5
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from birads.manifest import GRAPH_INPUT, GRAPH_SCORES
+from birads.manifest import GRAPH_FEATURES, GRAPH_INPUT, GRAPH_SCORES
 from inference.backends import host
 from inference.backends.base import MAX_BATCH
 
@@ -30,6 +30,11 @@ class OnCpu:
     def run(self, batch: NDArray[np.float32]) -> NDArray[np.float32]:
         scores = _threads().map(lambda image: _scores(self._session, image[np.newaxis]), batch)
         return np.concatenate(list(scores))
+
+    def features(self, batch: NDArray[np.float32]) -> NDArray[np.float32]:
+        """In the caller's thread alone, since it is never urgent."""
+        runs = (self._session.run([GRAPH_FEATURES], {GRAPH_INPUT: each[None]}) for each in batch)
+        return np.concatenate([features for (features,) in runs])
 
 
 class OnCuda:

@@ -21,6 +21,7 @@ class Listed:
     syntax: str | None
     version: int
     received_at: str
+    picture: str | None
 
 
 class Catalogue:
@@ -30,7 +31,7 @@ class Catalogue:
 
     def of_study(self, study_uid: str) -> list[Listed]:
         rows = self._db.rows(
-            """SELECT header, reason, sender, syntax, version, received_at
+            """SELECT header, reason, sender, syntax, version, received_at, picture
                FROM images WHERE study_uid = ? ORDER BY id""",
             [study_uid],
         )

@@ -1,7 +1,7 @@
 """The labelled images that a site can learn from or test on, split by split."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from birads.cohort import UNLABELLED, Cohort, Example
 from birads.density import Density
@@ -10,13 +10,15 @@ from birads.split import Split
 from store.database import Database
 from store.site.joins import JoinedStudy, Joins
 from store.site.patients import Patients
+from store.site.withdrawals import Withdrawals
 
 # As in a result, a synthetic image gives way to a true one of the same view.
 _IMAGES = """
     SELECT picture, json_extract(header, '$.acquisition.laterality'),
            json_extract(header, '$.manufacturer') = :phantom,
            trim(json_extract(header, '$.manufacturer') || ' ' || json_extract(header, '$.device'))
-    FROM images WHERE study_uid = :uid AND reason IS NULL AND NOT (
+    FROM images WHERE study_uid = :uid AND reason IS NULL
+    AND picture NOT IN damaged_pictures AND NOT (
         json_extract(header, '$.acquisition.synthetic_2d') AND EXISTS (
             SELECT 1 FROM images AS other WHERE other.study_uid = :uid AND other.reason IS NULL
             AND NOT json_extract(other.header, '$.acquisition.synthetic_2d')
@@ -27,13 +29,21 @@ _IMAGES = """
 
 
 class Cohorts:
-    """``takes_influenced`` says whether a split takes labels given after Densa's result."""
+    """``takes_influenced`` says whether a split takes labels given after Densa's result.
+
+    No cohort has a patient who has opted out of research.
+    """
 
     def __init__(
-        self, db: Database, patients: Patients, takes_influenced: Callable[[Split], bool]
+        self,
+        db: Database,
+        patients: Patients,
+        withdrawals: Withdrawals,
+        takes_influenced: Callable[[Split], bool],
     ) -> None:
         self._db = db
         self._patients = patients
+        self._withdrawals = withdrawals
         self._takes_influenced = takes_influenced
         self._counts: tuple[int, dict[Split, int]] | None = None
         self._counts_expire = 0.0
@@ -43,7 +53,7 @@ class Cohorts:
         takes_influenced = self._takes_influenced(split)
         return [
             example
-            for study in Joins(self._db).studies()
+            for study in self._willing(Joins(self._db).studies())
             if study.split is split
             for example in self._examples(study, takes_influenced)
         ]
@@ -52,14 +62,14 @@ class Cohorts:
         """Every usable image of the training patients, and none of their labels."""
         return [
             example
-            for study in Joins(self._db).studies()
+            for study in self._willing(Joins(self._db).studies())
             if study.split is Split.TRAIN
             for example in self._images(study, UNLABELLED)
         ]
 
     def latest(self, count: int) -> Cohort:
         """The usable images of the studies that arrived last, newest first and without labels."""
-        studies = filter(None, map(Joins(self._db).study, self.latest_studies(count)))
+        studies = self._willing(map(Joins(self._db).study, self.latest_studies(count)))
         return [example for study in studies for example in self._images(study, UNLABELLED)]
 
     def latest_studies(self, count: int) -> list[str]:
@@ -86,13 +96,20 @@ class Cohorts:
     def _count(self) -> tuple[int, dict[Split, int]]:
         takes_influenced = {split: self._takes_influenced(split) for split in Split}
         persons: dict[Split, set[str | None]] = {split: set() for split in Split}
-        labelled = 0
+        labelled, withdrawn = 0, self.withdrawn()
         for study in Joins(self._db).studies():
             if study.usable and study.split and study.labels.chosen:
                 labelled += 1
                 if takes_influenced[study.split] or study.labels.independent:
                     persons[study.split].add(study.person)
-        return labelled, {split: len(each) for split, each in persons.items()}
+        return labelled, {split: len(each - withdrawn) for split, each in persons.items()}
+
+    def withdrawn(self) -> set[str]:
+        return self._withdrawals.patients("opted_out") | self._withdrawals.patients("erased")
+
+    def _willing(self, studies: Iterable[JoinedStudy | None]) -> Iterator[JoinedStudy]:
+        withdrawn = self.withdrawn()
+        return (study for study in studies if study and study.person not in withdrawn)
 
     def record(self, job: str, split: Split, cohort: Cohort) -> None:
         """Note which patients a job used, under each of their IDs."""

@@ -11,6 +11,8 @@ class Facts:
         self._db = db
 
     def set(self, name: str, value: Any) -> None:
+        if self.get(name) == value:
+            return
         self._db.execute("INSERT OR REPLACE INTO facts VALUES (?, ?)", [name, json.dumps(value)])
 
     def get(self, name: str) -> Any:

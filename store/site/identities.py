@@ -1,4 +1,4 @@
-"""The one table with names, IDs and birth dates. A result needs them to be filed in PACS."""
+"""The one table with names, IDs and birth dates. A result needs them in PACS and the console."""
 
 from datetime import datetime
 

@@ -12,6 +12,7 @@ from birads.errors import RefusedError
 from birads.label import Label, Source, accession_key
 from store import lock
 from store.database import Database, timestamp
+from store.site.withdrawals import Withdrawals
 
 COLUMNS = tuple(field.name for field in fields(Label))
 IS_STORED = "(import IS NULL OR import NOT IN unfinished_imports)"
@@ -37,14 +38,19 @@ _LAST_EXPORTED = f"""
 
 
 class Labels:
-    """Each label records whether Densa's result for its study had been shown or sent by then."""
+    """Each label records whether Densa's result for its study had been shown or sent by then.
 
-    def __init__(self, db: Database, import_lock: Path) -> None:
+    One of an erased patient is dropped.
+    """
+
+    def __init__(self, db: Database, withdrawals: Withdrawals, import_lock: Path) -> None:
+        self._withdrawals = withdrawals
         self._db = db
         self._import_lock = import_lock
 
     def add(self, label: Label) -> None:
-        self._db.execute(_INSERT, _parameters(label, timestamp(), None))
+        if self._withdrawals.admits(label):
+            self._db.execute(_INSERT, _parameters(label, timestamp(), None))
 
     def reports(self, accession: str) -> list[Label]:
         rows = self._db.rows(
@@ -53,6 +59,14 @@ class Labels:
             [accession_key(accession), accession, Source.HL7],
         )
         return [Label.stored(*row.values()) for row in rows]
+
+    def last_recorded(self) -> str | None:
+        """When the RIS last gave one, by HL7 or in an export."""
+        moment: str | None = self._db.value(
+            "SELECT recorded_at FROM labels WHERE source != ? ORDER BY id DESC LIMIT 1",
+            [Source.READER],
+        )
+        return moment
 
     def has(self, accession: str) -> bool:
         sql = f"SELECT 1 FROM labels WHERE match_key = ? AND {IS_STORED} LIMIT 1"
@@ -67,7 +81,7 @@ class Labels:
         with self._importing():
             self._remove_unfinished()
             number, added = self._db.insert("unfinished_imports", {"id": None}), 0
-            news = filter(self._is_news, labels)
+            news = filter(self._is_news, filter(self._withdrawals.label_filter(), labels))
             turn = 0.0
             while batch := list(islice(news, _ROWS_PER_TRANSACTION)):
                 time.sleep(max(turn - time.monotonic(), 0))

@@ -144,6 +144,11 @@ class Outbox:
         rows = self._db.rows("SELECT state, count(*) AS n FROM outbox GROUP BY state")
         return dict.fromkeys(State, 0) | {State(row["state"]): row["n"] for row in rows}
 
+    def waiting_since(self) -> str | None:
+        sql = "SELECT min(created_at) FROM outbox WHERE state IN ('waiting', 'sending')"
+        moment: str | None = self._db.value(sql)
+        return moment
+
     def last_failure(self) -> str | None:
         note: str | None = self._db.value(
             """SELECT note FROM outbox WHERE state IN ('waiting', 'sending') AND note NOT NULL

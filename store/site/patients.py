@@ -49,7 +49,7 @@ class Patients:
         if is_new or earlier:
             used = self._db.stream("SELECT split FROM job_patients WHERE patient = ?", [patient])
             self._share_split(self.identities(patient), [split for (split,) in used])
-        bare = self._pseudonym("", header.patient.id)
+        bare = self.pseudonym("", header.patient.id)
         if len(self.identities(bare)) > 1 and not self.is_known(bare):
             with suppress(InputError):  # an image is never refused for this
                 self.merge(patient, bare, _SAME_ID)
@@ -57,7 +57,7 @@ class Patients:
     def expect(self, given: Patient, patient: str) -> None:
         """For a merged ID without images, whose issuer is open: link her under whichever comes."""
         if not self.is_known(patient) and given.issuer not in filter(None, self.issuers()):
-            self.merge(self._pseudonym("", given.id), patient, _SAME_ID)
+            self.merge(self.pseudonym("", given.id), patient, _SAME_ID)
 
     def is_known(self, patient: str) -> bool:
         return bool(self._db.value("SELECT 1 FROM patients WHERE pseudonym = ?", [patient]))
@@ -78,7 +78,7 @@ class Patients:
                 issuer = patient.issuer
             elif issuer is None:
                 issuer = common if common is not None else seen[0] if len(seen) == 1 else ""
-            pseudonyms.append(self._pseudonym(issuer, patient.id))
+            pseudonyms.append(self.pseudonym(issuer, patient.id))
         return pseudonyms
 
     def identities(self, patient: str) -> list[str]:
@@ -186,7 +186,7 @@ class Patients:
         issuers = [
             each
             for each in dict.fromkeys((patient.issuer, "", *(() if patient.issuer else seen)))
-            if self.is_known(self._pseudonym(each, patient.id))
+            if self.is_known(self.pseudonym(each, patient.id))
         ]
         if len(issuers) > 1 and issuers[0] != patient.issuer:
             raise InputError(
@@ -194,5 +194,5 @@ class Patients:
             )
         return issuers[0] if issuers else None
 
-    def _pseudonym(self, issuer: str, patient_id: str) -> str:
+    def pseudonym(self, issuer: str, patient_id: str) -> str:
         return pseudonym(self._keys.pseudonym, patient_identity(issuer, patient_id))

@@ -1,13 +1,18 @@
 """Rendered pictures, as 16-bit PNG files named by a keyed hash of their content."""
 
+import sqlite3
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from birads.errors import DensaError
 from store import files
+from store.database import Database
 
 if TYPE_CHECKING:
     from birads.breast import Picture
+
+NAMES = "SELECT DISTINCT picture FROM images WHERE picture NOT NULL"
 
 
 class DamagedPictureError(DensaError):
@@ -15,9 +20,13 @@ class DamagedPictureError(DensaError):
 
 
 class Pictures:
-    """The codec is imported on use, since commands that only report never need it."""
+    """A picture that fails to load is remembered until it is saved again or loads.
 
-    def __init__(self, folder: Path, scratch: Path) -> None:
+    The codec is imported on use, since commands that only report never need it.
+    """
+
+    def __init__(self, db: Database, folder: Path, scratch: Path) -> None:
+        self._db = db
         self._folder = folder
         self._scratch = scratch
         folder.mkdir(mode=0o700, exist_ok=True)
@@ -34,6 +43,7 @@ class Pictures:
         fast = {"filter": imagecodecs.PNG.FILTER.SUB, "strategy": imagecodecs.PNG.STRATEGY.RLE}
         content = bytes(imagecodecs.png_encode(picture, level=1, **fast))
         files.write(self._path(name), content, self._scratch)
+        self._forget(name)
         return len(content)
 
     def load(self, name: str) -> "Picture":
@@ -42,6 +52,8 @@ class Pictures:
         try:
             picture: Picture = imagecodecs.png_decode(self._path(name).read_bytes())
         except (OSError, ValueError, RuntimeError):
+            with suppress(sqlite3.Error), self._db.impatient(1):
+                self._db.execute("INSERT OR IGNORE INTO damaged_pictures VALUES (?)", [name])
             raise DamagedPictureError(
                 f"The stored picture {name} cannot be read.", "Send its study again."
             ) from None
@@ -56,6 +68,38 @@ class Pictures:
 
     def delete(self, name: str) -> None:
         self._path(name).unlink(missing_ok=True)
+        self._forget(name)
+
+    def count_damaged(self) -> int:
+        return int(self._db.value("SELECT count(*) FROM damaged_pictures"))
+
+    def damaged_studies(self) -> list[str]:
+        rows = self._db.stream(
+            "SELECT DISTINCT study_uid FROM images WHERE picture IN damaged_pictures"
+        )
+        return [uid for (uid,) in rows]
+
+    def review(self) -> None:
+        """Forget the damaged ones that have been put back, or that no image has any more."""
+        if self.count_damaged():
+            self._db.execute(
+                """DELETE FROM damaged_pictures
+                   WHERE picture NOT IN (SELECT picture FROM images WHERE picture NOT NULL)"""
+            )
+        for row in self._db.rows("SELECT picture FROM damaged_pictures LIMIT 1000"):
+            if self.is_intact(row["picture"]):
+                self._forget(row["picture"])
+
+    def names(self) -> list[str]:
+        return [name for (name,) in self._db.stream(NAMES)]
+
+    def _forget(self, name: str) -> None:
+        if self._db.value("SELECT 1 FROM damaged_pictures WHERE picture = ?", [name]):
+            self._db.execute("DELETE FROM damaged_pictures WHERE picture = ?", [name])
 
     def _path(self, name: str) -> Path:
-        return self._folder / name[:2] / f"{name}.png"
+        return self._folder / place_of(name)
+
+
+def place_of(name: str) -> Path:
+    return Path(name[:2], f"{name}.png")

@@ -302,3 +302,72 @@ def _shadows_and_trials(db: Database) -> None:
             PRIMARY KEY (model_id, study_uid)
         ) WITHOUT ROWID;
     """)
+
+
+@migrations(name="006_policy_withdrawals_monitor")
+def _policy_withdrawals_monitor(db: Database) -> None:
+    # A site that already takes part goes on doing so: the row without a policy accepts any.
+    db.executescript("""
+        CREATE TABLE acceptances (
+            id INTEGER PRIMARY KEY,
+            policy TEXT,
+            accepted_by TEXT NOT NULL,
+            accepted_at TEXT NOT NULL,
+            withdrawn_at TEXT
+        );
+        INSERT INTO acceptances (accepted_by, accepted_at)
+            SELECT 'enrolment', at FROM audit WHERE event = 'enrolled' ORDER BY id LIMIT 1;
+        INSERT INTO facts SELECT 'last_pushed', json_quote(received_at) FROM images
+            WHERE sender NOT NULL ORDER BY id DESC LIMIT 1;
+        CREATE TABLE job_requests (
+            hash TEXT PRIMARY KEY,
+            job TEXT NOT NULL,
+            asked_at TEXT NOT NULL,
+            decision TEXT,
+            decided_by TEXT,
+            decided_at TEXT,
+            refusal TEXT
+        );
+        CREATE TABLE disclosed_cohorts (
+            digest TEXT PRIMARY KEY,
+            split TEXT NOT NULL,
+            patients INTEGER NOT NULL,
+            members BLOB NOT NULL
+        );
+        CREATE TABLE disclosing_jobs (
+            job TEXT NOT NULL,
+            digest TEXT NOT NULL REFERENCES disclosed_cohorts,
+            PRIMARY KEY (job, digest)
+        ) WITHOUT ROWID;
+        CREATE TABLE withdrawals (
+            kind TEXT NOT NULL,
+            token TEXT NOT NULL,
+            PRIMARY KEY (kind, token)
+        ) WITHOUT ROWID;
+        CREATE TABLE applied_wishes (id TEXT PRIMARY KEY) WITHOUT ROWID;
+        CREATE TABLE damaged_pictures (picture TEXT PRIMARY KEY) WITHOUT ROWID;
+        CREATE TABLE observations (
+            id INTEGER PRIMARY KEY,
+            study_uid TEXT NOT NULL UNIQUE REFERENCES studies,
+            device TEXT NOT NULL,
+            software TEXT NOT NULL,
+            validates INTEGER NOT NULL,
+            grade INTEGER,
+            signature BLOB,
+            seen_at TEXT NOT NULL
+        );
+        CREATE INDEX observations_device ON observations (device, validates);
+        CREATE INDEX observations_software ON observations (device, software, validates);
+        ALTER TABLE studies ADD COLUMN day TEXT AS (CASE
+            WHEN study_date GLOB '[12][0-9][0-9][0-9][01][0-9][0-3][0-9]' THEN study_date
+            ELSE replace(substr(changed_at, 1, 10), '-', '') END);
+        CREATE INDEX studies_day ON studies (day, changed_at);
+        ALTER TABLE identities ADD COLUMN name TEXT COLLATE NOCASE
+            AS (json_extract(body, '$.attributes.PatientName'));
+        CREATE INDEX identities_name ON identities (name);
+        CREATE INDEX labels_patient ON labels (patient) WHERE patient NOT NULL;
+        CREATE INDEX studies_changed ON studies (changed_at);
+        CREATE INDEX identities_patient ON identities (patient);
+        CREATE INDEX shadow_results_study ON shadow_results (study_uid);
+        CREATE INDEX frozen_cohorts_study ON frozen_cohorts (study_uid);
+    """)

@@ -58,6 +58,13 @@ class Spool:
         (self.folder / name).unlink(missing_ok=True)
         self._db.execute("DELETE FROM arrivals WHERE name = ?", [name])
 
+    def drop_empty_jobs(self) -> None:
+        self._db.execute(
+            """DELETE FROM queue WHERE kind = ?
+               AND NOT EXISTS (SELECT 1 FROM arrivals WHERE study_uid = key OR name = key)""",
+            [INGEST],
+        )
+
     def recover(self) -> None:
         """Queue any file that a crash left without its job."""
         known = {row["name"] for row in self._db.rows("SELECT name FROM arrivals")}

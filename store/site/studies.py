@@ -44,11 +44,12 @@ class Studies:
     def was_shown(self, uid: str) -> bool:
         return bool(self._db.value("SELECT shown_at FROM studies WHERE uid = ?", [uid]))
 
-    def mark_shown(self, uid: str) -> None:
-        """Note that a density for this study has reached a reader, or is about to."""
-        unshown = "uid = ? AND shown_at IS NULL"
-        if self._db.value(f"SELECT 1 FROM studies WHERE {unshown}", [uid]):
-            self._db.execute(f"UPDATE studies SET shown_at = ? WHERE {unshown}", [timestamp(), uid])
+    def mark_shown(self, *uids: str) -> None:
+        """Note that a density for these studies has reached a reader, or is about to."""
+        unshown = f"uid IN ({', '.join('?' * len(uids))}) AND shown_at IS NULL"
+        if self._db.value(f"SELECT 1 FROM studies WHERE {unshown}", uids):
+            sql = f"UPDATE studies SET shown_at = ? WHERE {unshown}"
+            self._db.execute(sql, [timestamp(), *uids])
 
     def keep_age(self, uid: str, age: int) -> None:
         self._db.execute(

@@ -7,12 +7,12 @@ from contextlib import ExitStack, nullcontext
 from datetime import datetime
 from functools import partial
 
-from agent.home.hours import Hours
 from agent.home.site import Site
 from agent.workflows.backfill.progress import room
 from agent.workflows.backfill.request import Request
 from agent.workflows.routes import route_to
 from birads.errors import DensaError
+from birads.hours import Hours
 from dicom_bridge.archive import search
 from dicom_bridge.archive.client import Archive, RequestError, retrieving, searching
 from dicom_bridge.connection import Route

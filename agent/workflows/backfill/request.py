@@ -50,6 +50,7 @@ def request_refetch(site: Site, request: Request, reasons: Sequence[Reason]) -> 
     studies = site.catalogue.studies_with(
         reasons or [*_MAY_PASS_NEXT_TIME, *admitted], 0 if reasons else VERSION
     )
+    studies += [] if reasons else site.pictures.damaged_studies()
     _file(site, request, " ".join(["refetch", *reasons]), "", (), map(Wanted, studies))
 
 

@@ -23,3 +23,15 @@ def _paths(kind: type[BaseModel]) -> Iterator[tuple[str, ...]]:
         yield (name,)
         if isinstance(field.default, BaseModel):
             yield from ((name, *path) for path in _paths(type(field.default)))
+
+
+def suggestion(error: ValidationError, kind: type[BaseModel]) -> str:
+    """A sentence for the first unknown key that is like a known one, or else nothing."""
+    paths = [".".join(path) for path in _paths(kind)]
+    for fault in error.errors():
+        if fault["type"] == "extra_forbidden":
+            given = [str(part)[:60] for part in fault["loc"]]
+            whole = get_close_matches(".".join(given).lower(), paths, 1, 0.88)
+            if meant := next(iter(whole), None) or nearest_key(given[-1], kind):
+                return f"Did you mean {meant}? "
+    return ""

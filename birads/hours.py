@@ -3,6 +3,9 @@
 import re
 from dataclasses import dataclass
 from datetime import time
+from typing import Annotated
+
+from pydantic import AfterValidator
 
 _SPAN = re.compile(r"(\d{1,2})(?:[:.]([0-5]\d))? *[-\u2013] *(\d{1,2})(?:[:.]([0-5]\d))?", re.ASCII)
 _DAY = 24 * 60
@@ -28,3 +31,12 @@ class Hours:
         if self.start < self.end:
             return self.start <= minute < self.end
         return minute >= self.start or minute < self.end
+
+
+def _valid(text: str) -> str:
+    Hours.parse(text)
+    return text
+
+
+HoursText = Annotated[str, AfterValidator(_valid)]
+ALL_DAY = "00:00-24:00"

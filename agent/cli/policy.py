@@ -1,0 +1,56 @@
+"""What the site stores and lets leave. Nothing leaves until that is accepted."""
+
+from typing import Annotated
+
+import typer
+
+from agent.cli.options import Home, Json, actor, open_site
+from agent.terminal import print_json, print_table, say
+
+app = typer.Typer(no_args_is_help=True)
+
+By = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Who decided, for the audit log. Default: you.")
+]
+
+
+@app.command()
+def report(home: Home, as_json: Json = False) -> None:
+    """Print what is stored, for how long, and what may leave."""
+    from agent.workflows.policy_report import policy_report
+
+    found = policy_report(open_site(home))
+    if as_json:
+        print_json(found)
+        return
+    print_table(("What is stored", "For how long"), found.stored.items())
+    for title, lines in (
+        *((f"To: {k}", v) for k, v in found.leaves.items()),
+        ("Rules", found.rules),
+    ):
+        say("")
+        say(title)
+        for line in lines:
+            say(f"  {line}")
+    say("")
+    say(found.standing + " To accept it, run `densa policy accept`." * (not found.accepted))
+
+
+@app.command()
+def accept(home: Home, by: By = None) -> None:
+    """Accept the policy as it stands. A later change that allows more needs this again."""
+    from agent.workflows.consent import accept_policy
+
+    accept_policy(open_site(home), _signed(by))
+    say("The policy is accepted. The site takes part in the jobs that it allows.")
+
+
+@app.command()
+def withdraw(home: Home, by: By = None) -> None:
+    """Take the acceptance back. The site stays enrolled, sends nothing, and goes on serving."""
+    open_site(home).consents.withdraw(_signed(by))
+    say("Nothing more leaves for the coordinator until `densa policy accept`.")
+
+
+def _signed(by: str | None) -> str:
+    return f"{by[:128]} (entered by {actor()})" if by else actor()

@@ -1,0 +1,68 @@
+"""The daemon's watch on itself. While it finds a fault, systemd hears nothing, and restarts it."""
+
+import logging
+import ssl
+from collections.abc import Callable
+from http import HTTPStatus
+from pathlib import Path
+
+import httpx
+
+from agent.daemon.lifecycle import Workers
+from agent.daemon.systemd import Notifier
+from store import lock
+
+log = logging.getLogger(__name__)
+
+_PROBE_SECONDS = 20
+_LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+class Watchdog:
+    """``tell`` hears of each change of ``fault``."""
+
+    def __init__(
+        self, workers: Workers, tell: Callable[[str | None], None] = lambda _: None
+    ) -> None:
+        self.fault: str | None = None
+        self._workers, self._tell = workers, tell
+        self._systemd = Notifier()
+
+    def start(self, lock_file: Path, host: str, port: int, has_tls: bool, status: str) -> None:
+        """Call it once every port is open."""
+        self._url = httpx.URL(
+            scheme="https" if has_tls else "http",
+            host=_LOOPBACK.get(host, host),
+            port=port,
+            path="/healthz",
+        )
+        anyone = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # it calls its own port, and sends nothing
+        anyone.check_hostname, anyone.verify_mode = False, ssl.CERT_NONE
+        self._client = httpx.Client(verify=anyone, timeout=_PROBE_SECONDS, trust_env=False)
+        self._workers.repeat(lambda: lock.pulse(lock_file), 2)
+        self._workers.repeat(self._step, 5)
+        self._systemd.tell("READY=1", f"STATUS={status}")
+        log.info("%s", status)
+
+    def stop(self) -> None:
+        self._systemd.tell("STOPPING=1")
+
+    def _step(self) -> None:
+        earlier, self.fault = self.fault, self._workers.stuck() or self._probe()
+        if self.fault is None:
+            self._systemd.tell("WATCHDOG=1")
+        if self.fault != earlier:
+            log.log(logging.ERROR if self.fault else logging.INFO, self.fault or "All works again.")
+            self._tell(self.fault)
+
+    def _probe(self) -> str | None:
+        """A server at its limit of connections is busy, and says so in plain text."""
+        try:
+            answer = self._client.get(self._url, headers={"Connection": "close"})
+        except httpx.HTTPError as error:
+            return f"The daemon's own port does not answer ({type(error).__name__})."
+        is_busy = answer.status_code == HTTPStatus.SERVICE_UNAVAILABLE
+        is_busy = is_busy and answer.headers.get("content-type", "").startswith("text/plain")
+        if answer.is_server_error and not is_busy:
+            return f"The daemon's own port answers with status {answer.status_code}."
+        return None

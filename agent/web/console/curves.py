@@ -1,0 +1,42 @@
+"""Learning curves as coordinates, which a template draws and the style sheet colours."""
+
+from dataclasses import dataclass
+
+from coordinator.history import History
+
+WIDTH, HEIGHT = 420, 190
+
+_LEFT, _RIGHT, _TOP, _BOTTOM = 52, 12, 12, 34
+
+
+@dataclass(frozen=True)
+class Curves:
+    """``lines`` has each site's points, and the ticks have their places by their labels."""
+
+    lines: dict[str, list[tuple[float, float]]]
+    across: dict[str, float]
+    up: dict[str, float]
+
+
+def curves_of(history: History) -> Curves | None:
+    losses = [loss for each in history.rounds for loss, _ in each.losses.values()]
+    if not losses:
+        return None
+    first, last, top = history.rounds[0].number, history.rounds[-1].number, 1.1 * max(losses) or 1
+
+    def x(number: int) -> float:
+        share = (number - first) / (last - first) if last > first else 0.5
+        return round(_LEFT + 8 + (WIDTH - _LEFT - _RIGHT - 16) * share, 1)
+
+    def y(loss: float) -> float:
+        return round(HEIGHT - _BOTTOM - (HEIGHT - _TOP - _BOTTOM) * loss / top, 1)
+
+    sites = sorted({site for each in history.rounds for site in each.losses})
+    return Curves(
+        lines={
+            site: [(x(e.number), y(e.losses[site][0])) for e in history.rounds if site in e.losses]
+            for site in sites
+        },
+        across={str(n): x(n) for n in range(first, last + 1, (last - first) // 8 + 1)},
+        up={f"{top * part / 3:.2g}": y(top * part / 3) for part in range(4)},
+    )

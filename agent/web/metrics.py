@@ -1,0 +1,82 @@
+"""The site's status in Prometheus's text format."""
+
+from collections import Counter
+
+from fastapi import APIRouter, Request, Response
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, generate_latest
+
+from agent.web.access import ThisSite, needs
+from agent.workflows.monitor.codes import Code
+from agent.workflows.monitor.figures import Device
+from agent.workflows.status import status_of
+from birads.density import Density
+from enrollment.scopes import Scope
+from federation.protocol import CONNECTED
+
+router = APIRouter()
+
+
+@router.get("/metrics", dependencies=[needs(Scope.METRICS)], response_class=Response)
+def metrics(request: Request, site: ThisSite) -> Response:
+    """Get the counts of `densa status` in Prometheus's text format."""
+    status, registry = status_of(site), CollectorRegistry()
+    alerts, joined = Counter(each.code for each in status.problems), status.federation
+    for name, meaning, value in (
+        ("images_received", "Images stored or pending", status.images.received),
+        ("images_pending", "Images that wait to be rendered", status.images.pending),
+        ("studies", "Studies stored", status.studies.total),
+        ("studies_labelled", "Studies with a label and a usable image", status.studies.labelled),
+        ("studies_pending", "Studies that wait to be assessed", status.studies.pending),
+        ("jobs_failing", "Queued jobs whose last attempt failed", status.failing_jobs),
+        ("model_serving", "1 if a model is promoted", status.model is not None),
+        (
+            "model_alerts",
+            "Backends that have failed, or models that cannot load",
+            alerts[Code.MODEL],
+        ),
+        ("disk_free_bytes", "Room above dicom.min_free_mb", status.disk.free_bytes),
+        ("results_waiting", "Objects and messages that wait to be sent", status.results.waiting),
+        ("jobs_awaiting_approval", "Federated jobs", joined.jobs_waiting if joined else 0),
+        ("coordinator_connected", "1 if so", bool(joined and joined.connection == CONNECTED)),
+    ):
+        Gauge(f"densa_{name}", meaning, registry=registry).set(value)
+    set_aside = Gauge("densa_images_set_aside", "Images not used", ["reason"], registry=registry)
+    for reason, count in status.images.set_aside.items():
+        set_aside.labels(reason).set(count)
+    sent = Gauge("densa_sent_bytes", "Bytes sent to the coordinator", ["kind"], registry=registry)
+    for kind, totals in status.sent.items():
+        sent.labels(kind).set(totals.bytes)
+    if status.model and status.backend:
+        running = Gauge("densa_model_info", "What serves", ["id", "backend"], registry=registry)
+        running.labels(status.model, status.backend).set(1)
+    raised = Gauge("densa_alerts", "What `densa status` alerts to", ["code"], registry=registry)
+    for code in Code:
+        raised.labels(code).set(alerts[code])
+    _add_devices(registry, status.devices)
+    text = generate_latest(registry) + generate_latest(request.app.state.meters.registry)
+    return Response(text, media_type=CONTENT_TYPE_LATEST)
+
+
+def _add_devices(registry: CollectorRegistry, devices: list[Device]) -> None:
+    def gauge(name: str, meaning: str, *more: str) -> Gauge:
+        labels = ["device", "software", "window", *more]
+        return Gauge(f"densa_device_{name}", meaning, labels, registry=registry)
+
+    mix = gauge("category_ratio", "The share of assessed studies in a category", "category")
+    gauges = {
+        "studies": gauge("studies", "Assessed studies in the window"),
+        "distance": gauge("distance", "The median distance from the training data"),
+        "not_assessed": gauge("not_assessed_ratio", "The share of studies not assessed"),
+        "kappa": gauge("kappa", "Linear kappa against the radiologists"),
+    }
+    meaning, labels = "1 for each finding on a device", ["device", "software", "code"]
+    findings = Gauge("densa_device_alert", meaning, labels, registry=registry)
+    for each in devices:
+        for window, figures in (("reference", each.reference), ("recent", each.recent)):
+            for density, share in zip(Density, figures.mix, strict=False):
+                mix.labels(each.device, each.software, window, density).set(share)
+            for name, values in gauges.items():
+                if (value := getattr(figures, name)) is not None:
+                    values.labels(each.device, each.software, window).set(value)
+        for code in each.findings:
+            findings.labels(each.device, each.software, code).set(1)

@@ -1,0 +1,65 @@
+"""The acceptance of a site's policy, and its jobs as those who approve them see them."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from agent.home.site import Site
+from agent.workflows.wording import job_in_words
+from federation.job import Job
+from federation.policy import Policy
+from federation.refusals import Refusal
+from store.site.consents import JobRequest
+
+
+@dataclass(frozen=True)
+class Asked:
+    """``hash`` covers every key of ``job``. ``refusal`` is why the site last declined it."""
+
+    hash: str
+    name: str
+    state: Literal["waiting", "approved", "automatic", "declined"]
+    asked_at: str
+    decided_by: str | None
+    decided_at: str | None
+    refusal: str | None
+    words: list[str]
+    job: Job
+
+
+def accept_policy(site: Site, by: str) -> None:
+    site.consents.accept(site.settings_file.load().policy.model_dump_json(), by)
+
+
+def why_unaccepted(site: Site) -> str | None:
+    """Why nothing may leave, if that is so."""
+    acceptance = site.consents.acceptance()
+    if acceptance is None:
+        return "The site's policy is not accepted, so nothing leaves."
+    accepted = acceptance.policy and Policy.model_validate_json(acceptance.policy)
+    if accepted and (wider := site.live_settings.policy.wider_than(accepted)):
+        keys = ", ".join(f"policy.{key}" for key in wider)
+        return f"The policy allows more than the one that was accepted ({keys}), so nothing leaves."
+    return None
+
+
+def jobs_asked(site: Site) -> list[Asked]:
+    """Newest first."""
+    policy = site.live_settings.policy
+    return [_asked(request, policy) for request in site.consents.requests()]
+
+
+def _asked(request: JobRequest, policy: Policy) -> Asked:
+    job = Job.model_validate_json(request.job)
+    refusal = Refusal(request.refusal) if request.refusal else None
+    is_about_approval = refusal in (Refusal.AWAITS_APPROVAL, Refusal.DECLINED)
+    return Asked(
+        hash=request.hash,
+        name=job.name,
+        state=request.decision or ("waiting" if policy.approval == "manual" else "automatic"),
+        asked_at=request.asked_at,
+        decided_by=request.decided_by,
+        decided_at=request.decided_at,
+        refusal=refusal.cause if refusal and not is_about_approval else None,
+        words=job_in_words(job, policy),
+        job=job,
+    )

@@ -1,0 +1,20 @@
+"""The outcome of one check."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from birads.errors import DensaError
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A ``warning`` needs attention, and what has ``failed`` keeps Densa from its work."""
+
+    check: str
+    state: Literal["ok", "warning", "failed", "skipped"]
+    text: str
+    remedy: str = ""
+
+    @classmethod
+    def of(cls, check: str, error: DensaError) -> "Finding":
+        return cls(check, "failed", error.problem, error.remedy)

@@ -1,0 +1,119 @@
+"""Everything that is wrong with a home at this moment. Status, console and metrics share it."""
+
+import shutil
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING
+
+from agent.home.site import Site
+from agent.workflows import clock
+from agent.workflows.consent import why_unaccepted
+from agent.workflows.kinds import (
+    CONNECTION,
+    CUT_OFF_SINCE,
+    DAEMON_FAULT,
+    LAST_PUSHED,
+    LOADED,
+    TRAINER_FAULT,
+)
+from agent.workflows.monitor.codes import Alert, Code
+from agent.workflows.monitor.expiry import terms_of
+from agent.workflows.monitor.figures import devices_of
+from store import lock
+
+if TYPE_CHECKING:
+    from agent.home.centre import Centre
+
+_FILLING_DAYS = 14
+
+
+def alerts_of(site: Site) -> list[Alert]:
+    return [
+        *_of_any_home(site),
+        *_of_storage(site),
+        *_of_models(site),
+        *(Alert.of(Code.CLOCK, each) for each in clock.troubles(site)),
+        *_of_feeds(site),
+        *(alert for device in devices_of(site) for alert in device.alerts()),
+        *_of_federation(site),
+    ]
+
+
+def alerts_of_centre(centre: "Centre") -> list[Alert]:
+    full = Alert.of(Code.DISK_FULL, "The disk is full, so jobs wait.")
+    return [*_of_any_home(centre), *[full] * (not centre.jobs_have_room())]
+
+
+def free_bytes(site: Site) -> int:
+    """What is left above dicom.min_free_mb."""
+    return max(shutil.disk_usage(site.home).free - (site.settings.dicom.min_free_mb << 20), 0)
+
+
+def _of_any_home(home: "Site | Centre") -> Iterator[Alert]:
+    if lock.is_frozen(home.lock):
+        yield Alert.of(Code.DAEMON_FAULT, "The daemon does not respond.")
+    if home.db.is_damaged:
+        yield Alert.of(Code.DATABASE_DAMAGED, "The database is damaged.")
+    yield from filter(None, (term.alert for term in terms_of(home)))
+
+
+def _of_storage(site: Site) -> Iterator[Alert]:
+    if lock.is_held(site.lock) and (fault := site.facts.get(DAEMON_FAULT)):
+        yield Alert.of(Code.DAEMON_FAULT, fault)
+    free, daily = free_bytes(site), site.growth.bytes_per_day()
+    if not free:
+        yield Alert.of(
+            Code.DISK_FULL, "The disk is below dicom.min_free_mb, so images are refused."
+        )
+    elif free < daily * _FILLING_DAYS:
+        yield Alert.of(Code.DISK_FILLING, f"The disk will be full in {free / daily:.0f} days.")
+    if count := site.pictures.count_damaged():
+        yield Alert.of(Code.PICTURES_DAMAGED, f"Stored pictures are damaged or lost: {count}.")
+
+
+def _of_models(site: Site) -> Iterator[Alert]:
+    """A backend that was chosen by name serves even if it has not passed the gate."""
+    loaded = (site.facts.get(LOADED) if lock.is_held(site.lock) else None) or {}
+    for state in loaded.values():
+        yield from (Alert.of(Code.MODEL, each, "") for each in state["alerts"])
+    serving, named = site.models.serving_id(), site.settings.inference.backend
+    for trial in site.tuning.trials(serving) if serving and named != "auto" else []:
+        if trial.backend == named and trial.objection and not trial.fault:
+            problem = f"inference.backend is {named}, although {trial.objection}."
+            yield Alert.of(Code.MODEL, problem, "Choose auto.")
+
+
+def _of_feeds(site: Site) -> Iterator[Alert]:
+    """A feed that has never flowed has not stopped."""
+    limits = site.live_settings.monitor
+    pushed, labelled = site.facts.get(LAST_PUSHED), site.labels.last_recorded()
+    if limits.images_quiet_hours and _is_older(pushed, hours=limits.images_quiet_hours):
+        yield Alert.of(Code.IMAGES_STOPPED, f"PACS has sent no image since {_minute(pushed)}.")
+    if limits.labels_quiet_days and _is_older(labelled, days=limits.labels_quiet_days):
+        yield Alert.of(Code.LABELS_STOPPED, f"No label has come since {_minute(labelled)}.")
+    if _is_older(oldest := site.outbox.waiting_since(), minutes=limits.outbox_minutes):
+        problem = f"Results have waited to be sent since {_minute(oldest)}."
+        yield Alert.of(Code.OUTBOX_STALLED, problem, site.outbox.last_failure())
+
+
+def _of_federation(site: Site) -> Iterator[Alert]:
+    if not site.membership():
+        return
+    if objection := why_unaccepted(site):
+        yield Alert.of(Code.POLICY_UNACCEPTED, objection)
+    elif lock.is_held(site.lock):
+        since = site.facts.get(CUT_OFF_SINCE)
+        if _is_older(since, minutes=site.live_settings.monitor.coordinator_minutes):
+            problem = f"The coordinator has been out of reach since {_minute(since)}."
+            yield Alert.of(Code.COORDINATOR_UNREACHABLE, problem, site.facts.get(CONNECTION))
+        fault = site.facts.get(TRAINER_FAULT)
+        if fault and not _is_older(fault["at"], hours=1):
+            yield Alert.of(Code.TRAINER, f"At {_minute(fault['at'])}, {fault['what']}.")
+
+
+def _is_older(moment: str | None, **span: float) -> bool:
+    return bool(moment and datetime.fromisoformat(moment) + timedelta(**span) < datetime.now(UTC))
+
+
+def _minute(moment: str | None) -> str:
+    return f"{datetime.fromisoformat(moment or '').astimezone():%Y-%m-%d %H:%M}"

@@ -1,0 +1,60 @@
+"""Jobs and what they send, in words for people who are no researchers."""
+
+from federation.job import Job
+from federation.policy import Policy
+from federation.protocol import Output
+
+OUTPUTS: dict[str, str] = {
+    Output.FEATURE_SUMS: "sums of image features over all of the patients",
+    Output.WEIGHTS: "the network's weights after training here",
+    Output.LOSS: "one average error",
+    Output.HISTOGRAM: "counts of studies by category and score",
+    Output.HEAD: "the layers that are this site's own",
+    Output.METRICS: "counts of where a model agrees with the radiologists",
+    Output.CONFUSION: "such counts for another site's model",
+    Output.SUBGROUPS: "such counts by race, age and device",
+    Output.DIFFERENCES: "counts of which of two models was nearer",
+    Output.READY: "that the site would take part, and with how many patients",
+    Output.RECEIPT: "that a job's end was heard",
+    Output.REFUSAL: "a code for why a task was declined",
+    "public_key": "the site's public key",
+    "leave": "that the site leaves the federation",
+}
+
+
+def job_in_words(job: Job, policy: Policy) -> list[str]:
+    """All of it follows from the job's keys. Its description is the coordinator's own word."""
+    network = " and ".join(job.architectures)
+    start = {"imagenet": "published weights", "random": "random weights"}.get(
+        job.weights, "weights that the coordinator provides"
+    )
+    if job.task == "dino":
+        task = f"It trains {network} on the training patients' images, without their labels"
+    elif not policy.trains:
+        task = f"It scores a density model ({network}) on this site's labelled patients"
+    else:
+        task = f"It trains a density model ({network}) on the labelled training patients"
+    rounds = f"up to {job.rounds} rounds of training ({', '.join(job.methods) or 'FedAvg'})"
+    steps = ["one pass over the images"] * job.closed_form + [rounds] * bool(job.rounds)
+    return [
+        f"{task}, starting from {start}.",
+        f"It takes {' and '.join(steps)}, in at most {job.working_seconds / 3600:.3g} hours.",
+        f"It may send: {'; '.join(OUTPUTS[each] for each in _outputs(job, policy)) or 'nothing'}.",
+        f"No image leaves, and nothing from fewer than {policy.min_cohort} patients.",
+    ]
+
+
+def _outputs(job: Job, policy: Policy) -> list[Output]:
+    is_supervised = job.task == "supervised"
+    needs = {
+        Output.FEATURE_SUMS: policy.trains and (job.closed_form or job.head.placement == "site"),
+        Output.WEIGHTS: policy.trains and job.rounds > 0,
+        Output.LOSS: policy.trains and is_supervised,
+        Output.HISTOGRAM: policy.trains and is_supervised,
+        Output.HEAD: policy.trains and job.is_personal,
+        Output.METRICS: is_supervised,
+        Output.CONFUSION: job.is_personal,
+        Output.SUBGROUPS: is_supervised,
+        Output.DIFFERENCES: is_supervised,
+    }
+    return [output for output, is_needed in needs.items() if is_needed and policy.permits(output)]

@@ -1,0 +1,99 @@
+"""An encrypted tar file, written and read as a stream.
+
+The passphrase goes through Argon2id, and the content through Cobblestone-256, the chunked
+AES-GCM of C2SP. So any change, reordering or truncation shows.
+"""
+
+import io
+import secrets
+import tarfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from cryptography.cobblestone import Cobblestone256Decryptor, Cobblestone256Encryptor
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.kdf.argon2 import Argon2id
+
+from birads.errors import InputError, RefusedError
+from store import files
+
+_KIND, _VERSION = b"densa backup ", b"1\n"
+_SALT_BYTES = 16
+_CHUNK_BYTES = 1 << 20
+
+
+class _Encrypting(io.RawIOBase):
+    def __init__(self, file: IO[bytes], passphrase: str) -> None:
+        head = _KIND + _VERSION + secrets.token_bytes(_SALT_BYTES)
+        self._file, self._cipher = file, Cobblestone256Encryptor(_key(passphrase, head), head)
+        file.write(head)
+
+    def write(self, data: Any) -> int:
+        self._file.write(self._cipher.update(data))
+        return len(data)
+
+    def finish(self) -> None:
+        self._file.write(self._cipher.finalize())
+
+
+class _Decrypting(io.RawIOBase):
+    def __init__(self, file: IO[bytes], passphrase: str) -> None:
+        head = file.read(len(_KIND + _VERSION) + _SALT_BYTES)
+        if not head.startswith(_KIND):
+            raise InputError("That is no Densa backup.", "Name a file that `densa backup` wrote.")
+        if not head.startswith(_KIND + _VERSION):
+            raise RefusedError("The backup comes from a newer Densa.", "Upgrade Densa first.")
+        self._file, self._cipher = file, Cobblestone256Decryptor(_key(passphrase, head), head)
+        self._plain, self._has_ended = memoryview(b""), False
+
+    def readinto(self, buffer: Any) -> int:
+        while not self._plain and not self._has_ended:
+            chunk = self._file.read(_CHUNK_BYTES)
+            self._has_ended = not chunk
+            self._plain = memoryview(
+                self._cipher.update(chunk) if chunk else self._cipher.finalize()
+            )
+        count = min(len(buffer), len(self._plain))
+        buffer[:count], self._plain = self._plain[:count], self._plain[count:]
+        return count
+
+
+@contextmanager
+def writing(path: Path, passphrase: str) -> Iterator[tarfile.TarFile]:
+    """The file appears only once it is whole and synced."""
+    partial = path.with_name(files.PARTIAL_PREFIX + path.name)
+    try:
+        partial.touch(0o600)
+        with partial.open("wb") as file:
+            stream = _Encrypting(file, passphrase)
+            with tarfile.open(fileobj=stream, mode="w|", bufsize=1 << 16) as archive:
+                yield archive
+            stream.finish()
+        files.move(partial, path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def reading(path: Path, passphrase: str) -> Iterator[tarfile.TarFile]:
+    """Only once the context has ended without an error is the whole known to be intact."""
+    try:
+        with path.open("rb") as file:
+            stream = _Decrypting(file, passphrase)
+            with tarfile.open(fileobj=stream, mode="r|", bufsize=1 << 16) as archive:
+                yield archive
+            stream.readall()
+    except (InvalidTag, tarfile.TarError):
+        raise InputError(
+            "The passphrase is wrong, or the backup is damaged or cut short.",
+            "Check the passphrase, or take another copy.",
+        ) from None
+
+
+def _key(passphrase: str, head: bytes) -> bytes:
+    """With the second choice of parameters in RFC 9106."""
+    salt = head[-_SALT_BYTES:]
+    kdf = Argon2id(salt=salt, length=32, iterations=3, lanes=4, memory_cost=64 << 10)
+    return kdf.derive(passphrase.encode(errors="surrogateescape"))

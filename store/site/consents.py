@@ -1,0 +1,106 @@
+"""What the site's people have agreed to: its policy, and each job that was asked for."""
+
+import json
+from dataclasses import dataclass
+from typing import Literal
+
+from birads.errors import NotFoundError
+from store.audit import Audit
+from store.database import Database, timestamp
+
+Decision = Literal["approved", "declined"]
+
+MAX_UNDECIDED = 1000
+
+
+@dataclass(frozen=True)
+class Acceptance:
+    """``policy`` is JSON. None accepts any, at a site that enrolled before there was this step."""
+
+    policy: str | None
+    accepted_by: str
+    accepted_at: str
+
+
+@dataclass(frozen=True)
+class JobRequest:
+    """``job`` is JSON. ``refusal`` is the site's last answer to it, if that was one."""
+
+    hash: str
+    job: str
+    asked_at: str
+    decision: Decision | None
+    decided_by: str | None
+    decided_at: str | None
+    refusal: str | None
+
+
+class Consents:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._audit = Audit(db)
+
+    def acceptance(self) -> Acceptance | None:
+        row = self._db.row(
+            "SELECT policy, accepted_by, accepted_at FROM acceptances WHERE withdrawn_at IS NULL"
+        )
+        return Acceptance(**row) if row else None
+
+    def accept(self, policy: str, by: str) -> None:
+        with self._db.transaction():
+            self._end_acceptance()
+            row = {"policy": policy, "accepted_by": by, "accepted_at": timestamp()}
+            self._db.insert("acceptances", row)
+            self._audit.record("policy_accepted", by=by, policy=json.loads(policy))
+
+    def withdraw(self, by: str) -> None:
+        with self._db.transaction():
+            if self._end_acceptance():
+                self._audit.record("policy_withdrawn", by=by)
+
+    def asked(self, job_hash: str, job: str) -> Decision | None:
+        """Note a job, and return what was decided about it."""
+        row = self._db.row("SELECT decision FROM job_requests WHERE hash = ?", [job_hash])
+        if row is None:
+            with self._db.transaction():
+                sql = "INSERT OR IGNORE INTO job_requests (hash, job, asked_at) VALUES (?, ?, ?)"
+                self._db.execute(sql, [job_hash, job, timestamp()])
+                self._db.execute(
+                    """DELETE FROM job_requests WHERE hash IN (SELECT hash FROM job_requests
+                       WHERE decision IS NULL ORDER BY rowid DESC LIMIT -1 OFFSET ?)""",
+                    [MAX_UNDECIDED],
+                )
+        decision: Decision | None = row["decision"] if row else None
+        return decision
+
+    def answered(self, job_hash: str, refusal: str | None) -> None:
+        self._db.execute(
+            "UPDATE job_requests SET refusal = :why WHERE hash = :hash AND refusal IS NOT :why",
+            {"hash": job_hash, "why": refusal},
+        )
+
+    def requests(self) -> list[JobRequest]:
+        """Newest first."""
+        rows = self._db.rows("SELECT * FROM job_requests ORDER BY rowid DESC")
+        return [JobRequest(**row) for row in rows]
+
+    def decide(self, start_of_hash: str, decision: Decision, by: str) -> JobRequest:
+        start = start_of_hash.strip().lower()
+        with self._db.transaction():
+            found = [each for each in self.requests() if each.hash.startswith(start)]
+            if len(found) != 1 or len(start) < 4:
+                raise NotFoundError(
+                    "That is not the hash of one job.",
+                    "Give at least its first four characters, from `densa jobs list`.",
+                )
+            self._db.execute(
+                """UPDATE job_requests SET decision = ?, decided_by = ?, decided_at = ?
+                   WHERE hash = ?""",
+                [decision, by, timestamp(), found[0].hash],
+            )
+            self._audit.record(f"job_{decision}", job_hash=found[0].hash, by=by)
+        return found[0]
+
+    def _end_acceptance(self) -> int:
+        sql = "UPDATE acceptances SET withdrawn_at = ? WHERE withdrawn_at IS NULL"
+        return self._db.execute(sql, [timestamp()])

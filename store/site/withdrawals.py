@@ -1,0 +1,163 @@
+"""Patients who were erased or have opted out, in the database and in a ledger beside it.
+
+The ledger is written first and outlives a restore, so that neither a crash nor an old backup
+brings a patient back. It holds keyed hashes only.
+"""
+
+import secrets
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Literal
+
+from birads.errors import InputError, LimitError
+from birads.header import Header
+from birads.label import Label, accession_key
+from birads.split import pseudonym
+from birads.value import Value
+from store import files
+from store.database import Database, timestamp
+from store.site.patients import PatientKeys, Patients
+
+LEDGER = "withdrawals.jsonl"
+MAX_LEDGER_BYTES = 256 << 20
+
+Action = Literal["erase", "readmit", "opt_out", "opt_in"]
+Kind = Literal["erased", "opted_out", "name"]
+
+_CHANGES: dict[Action, tuple[Kind, bool]] = {
+    "erase": ("erased", True),
+    "readmit": ("erased", False),
+    "opt_out": ("opted_out", True),
+    "opt_in": ("opted_out", False),
+}
+_LINKED = """
+    SELECT token FROM withdrawals WHERE kind = :kind
+    UNION SELECT other.patient FROM withdrawals JOIN aliases AS own ON own.patient = token
+          JOIN aliases AS other USING (person) WHERE kind = :kind
+"""
+
+
+class Wish(Value):
+    """``names`` are hashes of her accession numbers and study UIDs, which labels come under."""
+
+    format: Literal[1] = 1
+    id: str
+    at: str
+    action: Action
+    patients: tuple[str, ...]
+    names: tuple[str, ...] = ()
+
+
+def read_ledger(path: Path) -> list[Wish]:
+    if not path.exists():
+        return []
+    if path.stat().st_size > MAX_LEDGER_BYTES:
+        raise LimitError(f"{path} is larger than {MAX_LEDGER_BYTES >> 20} MB.", "Check the path.")
+    try:
+        lines = path.read_bytes().splitlines()
+        return [Wish.model_validate_json(line) for line in lines if line.strip()]
+    except ValueError:
+        raise InputError(
+            f"{path} is no ledger of withdrawals, or is damaged or from a newer Densa.",
+            "Put an intact copy in its place.",
+        ) from None
+
+
+def write_ledger(path: Path, wishes: Iterable[Wish]) -> None:
+    lines = {wish.id: wish.model_dump_json() + "\n" for wish in wishes}
+    files.write(path, "".join(lines.values()).encode())
+
+
+class Withdrawals:
+    """A wish holds for every ID that is merged with hers, before or after it."""
+
+    def __init__(self, db: Database, keys: PatientKeys, ledger: Path) -> None:
+        self._db, self._keys, self._ledger = db, keys, ledger
+        self._patients = Patients(db, keys)
+
+    def note(self, action: Action, patients: Iterable[str], names: Iterable[str] = ()) -> None:
+        wish = Wish(
+            id=secrets.token_hex(8),
+            at=timestamp(),
+            action=action,
+            patients=tuple(patients),
+            names=tuple(names),
+        )
+        with self._db.transaction():  # whose lock also orders the ledger's writers
+            write_ledger(self._ledger, [*read_ledger(self._ledger), wish])
+            self.catch_up()
+
+    def catch_up(self) -> list[Wish]:
+        """Take over what the ledger has and the database lacks, and return that."""
+        applied = {each for (each,) in self._db.stream("SELECT id FROM applied_wishes")}
+        wishes = [wish for wish in read_ledger(self._ledger) if wish.id not in applied]
+        for wish in wishes:
+            kind, holds = _CHANGES[wish.action]
+            rows = [(kind, each) for each in wish.patients] + [("name", e) for e in wish.names]
+            with self._db.transaction():
+                self._db.execute_many(
+                    "INSERT OR IGNORE INTO withdrawals VALUES (?, ?)"
+                    if holds
+                    else "DELETE FROM withdrawals WHERE kind = ? AND token = ?",
+                    rows,
+                )
+                self._db.execute("INSERT OR IGNORE INTO applied_wishes VALUES (?)", [wish.id])
+        return wishes
+
+    def names_of(self, patients: Iterable[str]) -> set[str]:
+        """Those that were blocked with these patients."""
+        wanted, wishes = set(patients), read_ledger(self._ledger)
+        return {name for wish in wishes if wanted & {*wish.patients} for name in wish.names}
+
+    def patients(self, kind: Kind) -> set[str]:
+        return {each for (each,) in self._db.stream(_LINKED, {"kind": kind})}
+
+    def count(self, action: Action) -> int:
+        return sum(wish.action == action for wish in read_ledger(self._ledger))
+
+    def holds(self, kind: Kind, patient: str) -> bool:
+        return any(self._has(kind, each) for each in self._patients.identities(patient))
+
+    def blocks(self, header: Header) -> bool:
+        """An ID that was given without an issuer, and has no images, stands for any issuer's."""
+        own, bare = self._patients.of_header(header), self.bare(header.patient.id)
+        return self.holds("erased", own) or (
+            self._is_open(own, bare) and self.holds("erased", bare)
+        )
+
+    def pass_on(self, header: Header) -> None:
+        """Before a patient's first image is stored, she takes over an opt-out under her bare ID."""
+        own, bare = self._patients.of_header(header), self.bare(header.patient.id)
+        if self.holds("opted_out", bare) and self._is_open(own, bare):
+            self._db.execute("INSERT OR IGNORE INTO withdrawals VALUES ('opted_out', ?)", [own])
+
+    def _is_open(self, own: str, bare: str) -> bool:
+        return not (self._patients.is_known(own) or self._patients.is_known(bare))
+
+    def blocks_study(self, uid: str | None) -> bool:
+        return bool(uid) and self._has("name", self.name(uid or ""))
+
+    def admits(self, label: Label) -> bool:
+        """An accession number that another patient's study has taken is free again."""
+        if label.patient and self.holds("erased", label.patient):
+            return False
+        key = label.accession and accession_key(label.accession)
+        if not any(self._has("name", self.name(each)) for each in (key, label.study_uid) if each):
+            return True
+        sql = "SELECT 1 FROM studies WHERE match_key = ? OR uid = ?"
+        return bool(self._db.value(sql, [key, label.study_uid]))
+
+    def label_filter(self) -> Callable[[Label], bool]:
+        """`admits`, at no cost for a site that has erased nobody."""
+        any_erased = self._db.value("SELECT 1 FROM withdrawals WHERE kind = 'erased'")
+        return self.admits if any_erased else lambda _: True
+
+    def name(self, text: str) -> str:
+        return pseudonym(self._keys.pseudonym, f"name {text}".encode(errors="replace"))
+
+    def bare(self, patient_id: str) -> str:
+        return self._patients.pseudonym("", patient_id)
+
+    def _has(self, kind: Kind, token: str) -> bool:
+        sql = "SELECT 1 FROM withdrawals WHERE kind = ? AND token = ?"
+        return bool(self._db.value(sql, [kind, token]))
