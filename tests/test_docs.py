@@ -4,66 +4,75 @@ import re
 from pathlib import Path
 
 import pytest
-import typer
 
-from agent.cli.main import app
-from agent.home.settings import SiteSettings
-from birads.joining import Conflict
-from birads.reasons import Reason
+from agent import reference
+from agent.home.settings import CoordinatorSettings, SiteSettings
+from agent.workflows.monitor.codes import Code
 from birads.result import ImageResult, Result
 from coordinator.study.plan import Study
 from dicom_bridge.conformance import with_tables
 from federation.architectures import BLUEPRINTS
 from federation.job import Job, presets
 from federation.methods import built_in, resolve
-from federation.protocol import Output, Refusal
-from ris_bridge.report.verdict import Abstention
+from federation.protocol import Output
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def _page(name):
     return (ROOT / "docs" / name).read_text()
 
 
-def _commands(command, name="densa"):
-    for part, child in getattr(command, "commands", {}).items():
-        yield f"{name} {part}"
-        yield from _commands(child, f"{name} {part}")
+def _prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.M | re.S)
 
 
-def _defaults(values, prefix=""):
-    for key, value in values.items():
-        if isinstance(value, dict) and value:
-            yield from _defaults(value, f"{key}.")
-        elif key not in ("format", "site"):
-            yield f"{prefix}{key}", value
+def _links(page):
+    """Each one's file and anchor, without those to other hosts."""
+    for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", _prose(page)):
+        target, _, anchor = link.partition("#")
+        yield (page.parent / target).resolve() if target else page, anchor
 
 
-def test_every_command_is_documented():
-    manual = "".join(page.read_text() for page in PAGES)
-    commands = list(_commands(typer.main.get_command(app)))
-    assert "densa model promote" in commands
-    assert [command for command in commands if command not in manual] == []
+def _anchors(page):
+    headings = re.findall(r"^#+ (.*)", _prose(page), re.M)
+    return [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+
+
+def test_the_references_are_current():
+    written = {page.name: page.read_text() for page in ROOT.glob("docs/reference/*")}
+    assert written == reference.pages(), "run `make docs`"
+
+
+def test_the_command_reference_has_nested_commands_and_no_hidden_option():
+    page = _page("reference/cli.md")
+    assert "#### densa coordinator challenge open\n" in page
+    assert "    densa model promote ID --home DIR [--force REASON]\n" in page
+
+
+@pytest.mark.parametrize("kind", [SiteSettings, CoordinatorSettings, Job])
+def test_every_key_has_a_meaning(kind):
+    assert [key for key, _, meaning in reference.keys_of(kind) if not meaning] == []
+
+
+def test_an_inherited_key_has_the_default_of_its_table():
+    assert ("http.port", "`8104`", "The port to listen on.") in reference.keys_of(SiteSettings)
+    assert ("http.port", "`8105`", "The port to listen on.") in reference.keys_of(
+        CoordinatorSettings
+    )
 
 
 @pytest.mark.parametrize(
-    ("page", "values"), [("settings.md", SiteSettings(site="x")), ("federation.md", Job())]
+    ("page", "names"),
+    [
+        ("results.md", [*Result.model_fields, *ImageResult.model_fields]),
+        ("privacy.md", [*Output]),
+        ("monitoring.md", [*Code]),
+    ],
 )
-def test_every_key_is_documented_with_its_default(page, values):
-    for key, value in _defaults(values.model_dump(mode="json")):
-        shown = f"`{str(value).lower() if isinstance(value, bool) else value}` "
-        assert f"| `{key}` | {'' if value in (None, '', {}) else shown}|" in _page(page)
-
-
-def test_every_code_and_field_is_documented():
-    assert all(f"| `{reason}` | {reason.sentence} |" in _page("results.md") for reason in Reason)
-    explained = (f"| `{code}` | {code.sentence} |" for code in (*Abstention, *Conflict))
-    assert all(line in _page("labels.md") for line in explained)
-    fields = [*Result.model_fields, *ImageResult.model_fields]
-    assert all(f"`{field}`" in _page("results.md") for field in fields)
-    assert all(f"`{code}`" in _page("privacy.md") for code in [*Output, *Refusal])
+def test_every_field_output_and_alert_is_explained(page, names):
+    assert [name for name in names if f"`{name}`" not in _page(page)] == []
 
 
 def test_every_preset_architecture_and_method_is_documented():
@@ -89,8 +98,14 @@ def test_the_conformance_statement_is_current():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\(([\w./-]+)(?:#([\w-]+))?\)", page.read_text()):
-        headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.M)
-        assert not anchor or anchor in [
-            each.lower().replace(" ", "-").replace("'", "") for each in headings
-        ]
+    broken = [
+        f"{target.name}#{anchor}"
+        for target, anchor in _links(page)
+        if not target.exists() or (anchor and anchor not in _anchors(target))
+    ]
+    assert broken == []
+
+
+def test_the_readme_leads_to_every_page():
+    readme, *others = (page.resolve() for page in PAGES)
+    assert {*others} - {target for target, _ in _links(readme)} == set()
