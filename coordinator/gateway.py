@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 MAX_BODY_BYTES = 16 << 20
 MAX_JSON_BYTES = 16 << 10
 
-_FAILURES = 20
+_FAILURES = 10
 _FAILING_SECONDS = 60
 _REFUSALS_AN_HOUR = 1000
 _TURNED_AWAY = "Its key is revoked or unknown, or its signature is wrong."
@@ -37,19 +37,19 @@ class Watch:
         self._audit = audit
         self._hour = 0.0
         self._audited: set[tuple[str | None, ...]] = set()
-        self._failures, self._failed_at = 0, 0.0
+        self._failures: dict[str, tuple[int, float]] = {}
 
     @property
     def is_failing(self) -> bool:
-        is_recent = time.monotonic() < self._failed_at + _FAILING_SECONDS
-        return is_recent and self._failures >= _FAILURES
+        since = time.monotonic() - _FAILING_SECONDS
+        return any(count >= _FAILURES and at > since for count, at in [*self._failures.values()])
 
-    def answered(self, status: int) -> None:
-        """Of the Fleet API. A refusal says nothing about whether it works."""
-        if status >= HTTPStatus.INTERNAL_SERVER_ERROR:
-            self._failures, self._failed_at = self._failures + 1, time.monotonic()
-        elif status == HTTPStatus.OK:
-            self._failures = 0
+    def failed(self, route: str) -> None:
+        """Each route counts by itself: sites that can connect but get no task are not served."""
+        self._failures[route] = self._failures.get(route, (0, 0))[0] + 1, time.monotonic()
+
+    def worked(self, route: str) -> None:
+        self._failures.pop(route, None)
 
     def refused(self, request: Request, site: str | None, cause: str) -> None:
         """The same refusal is audited once an hour, since a revoked site keeps trying. Strangers
@@ -104,8 +104,14 @@ def create_gateway(
     def reject(_: Request, __: Exception) -> Response:
         return _problem(HTTPStatus.BAD_REQUEST, "This is no application.", "Use `densa enroll`.")
 
-    def turned_away(request: Request) -> None:
-        watch.refused(request, registry.name_of(link.key_of(request.headers)), _TURNED_AWAY)
+    def note_failure(request: Request, status: int) -> None:
+        """A member's 401 follows a restart or a step of a clock, and it mends that by itself.
+        No stranger's 500 can have the coordinator restarted."""
+        is_member = link.is_from_member(request.headers)
+        if status == HTTPStatus.UNAUTHORIZED and not is_member:
+            watch.refused(request, registry.name_of(link.key_of(request.headers)), _TURNED_AWAY)
+        elif status >= HTTPStatus.INTERNAL_SERVER_ERROR and is_member:
+            watch.failed(request.url.path)
 
     @app.middleware("http")
     async def guard(
@@ -119,10 +125,10 @@ def create_gateway(
             problem = f"The body is larger than {limit >> 10:,} kB."
             return _problem(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, problem, "Send it in chunks.")
         answer = await proceed(request)
-        if is_fleet:
-            watch.answered(answer.status_code)
-        if answer.status_code == HTTPStatus.UNAUTHORIZED:
-            await run_in_threadpool(turned_away, request)
+        if is_fleet and answer.status_code == HTTPStatus.OK:
+            watch.worked(request.url.path)
+        elif is_fleet:
+            await run_in_threadpool(note_failure, request, answer.status_code)
         return answer
 
     return app

@@ -131,8 +131,12 @@ class Jobs:
                 raise RefusedError(
                     f"Job {job_id} is {listed.state}.", "Only a failed or cancelled job resumes."
                 )
-            self._db.execute("UPDATE jobs SET interruptions = 0 WHERE id = ?", [job_id])
+            self.forget_interruptions(job_id)
             self._audit.record("job_resumed", job=job_id)
+
+    def forget_interruptions(self, job_id: str) -> None:
+        """A job that has got further is not what brings the coordinator down."""
+        self._db.execute("UPDATE jobs SET interruptions = 0 WHERE id = ?", [job_id])
 
     def resume_interrupted(self) -> None:
         """At a start. A job that keeps bringing the coordinator down must not do so for ever."""

@@ -20,6 +20,7 @@ from flwr.proto.message_pb2 import ObjectTree
 from flwr.server.superlink.linkstate import InMemoryLinkState
 from flwr.supercore.constant import (
     FLEET_HTTP_PUBLIC_KEY_HEADER,
+    FLEET_HTTP_SIGNATURE_HEADER,
     NOOP_FEDERATION_ID,
     NodeStatus,
     TaskType,
@@ -28,6 +29,7 @@ from flwr.supercore.error import http_error_translator
 from flwr.supercore.inflatable import inflatable_object
 from flwr.supercore.inflatable.inflatable_utils import inflate_object_from_contents
 from flwr.supercore.object_store.in_memory_object_store import InMemoryObjectStore
+from flwr.supercore.primitives.asymmetric import bytes_to_public_key, verify_signature
 from flwr.supercore.protobuf.translation import ProtobufTranslationMiddleware
 from flwr.superlink.federation import NoOpFederationManager
 from flwr.superlink.routers.fleet.node_auth import NodeAuthMiddleware
@@ -129,6 +131,18 @@ class Link:
             return b64decode(headers.get(FLEET_HTTP_PUBLIC_KEY_HEADER, "")).decode()
         except ValueError:
             return ""
+
+    def is_from_member(self, headers: Mapping[str, str]) -> bool:
+        """Whether an enrolled site has signed a Fleet request, at whatever time."""
+        key = self.key_of(headers).encode()
+        try:
+            return bool(self._state.get_node_id_by_public_key(key)) and verify_signature(
+                bytes_to_public_key(key),
+                headers[constant.TIMESTAMP_HEADER].encode(),
+                b64decode(headers[FLEET_HTTP_SIGNATURE_HEADER]),
+            )
+        except (KeyError, ValueError):
+            return False
 
     def enrolled(self) -> list[str]:
         return list(self._nodes)

@@ -1,8 +1,6 @@
 """Run the queued jobs, one at a time."""
 
-import errno
 import logging
-import sqlite3
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
@@ -18,7 +16,7 @@ from coordinator.sites import Silence, WatchedSites, require_sites
 from enrollment.authority import Authority
 from federation.job import Job
 from federation.protocol import Parcel, Refusal
-from store.database import explain
+from store.database import is_storage_fault
 
 log = logging.getLogger(__name__)
 
@@ -113,7 +111,7 @@ class Runner:
             log.error("Job %s failed. %s", job_id, error)
             self._jobs.fail(job_id, error)
         except Exception as error:
-            if _is_disk_fault(error):
+            if is_storage_fault(error):
                 raise
             log.exception("Job %s failed.", job_id)
             problem = f"The job failed with {type(error).__name__}."
@@ -132,7 +130,14 @@ class Runner:
         job, online = start.job, ", ".join(_gathered(sites)) or "no site"
         _await_consent(job, sites, self._patience, note)
         note(f"Training {job.architecture} from {job.weights[:19]} weights with {online}.")
-        rounds, key = Rounds(listed.id, job, sites, folder.path, note), self._authority.bundle_key()
+
+        def note_progress(text: str) -> None:
+            note(text)
+            if folder.history() != history:
+                self._jobs.forget_interruptions(listed.id)
+
+        rounds = Rounds(listed.id, job, sites, folder.path, note_progress)
+        key = self._authority.bundle_key()
         model_id = rounds.run(start.backbone, key, start.companion, delivers=not listed.challenge)
         write_report(listed.id, model_id, folder, folder)
         return model_id
@@ -186,9 +191,3 @@ def _await_consent(job: Job, sites: _Cancellable, seconds: float, note: Note) ->
             note(f"{(told := text)} The job's hash begins with {job.hash[:12]}.")
         sites.wait(min(pause, deadline - time.monotonic()))
         asked, pause = list(waiting), min(1.3 * pause, _MAX_ASKING_SECONDS)
-
-
-def _is_disk_fault(error: Exception) -> bool:
-    if isinstance(error, sqlite3.Error):
-        return explain(error) is not None
-    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)

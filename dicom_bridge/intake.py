@@ -14,6 +14,7 @@ from typing import Any, Self
 from pydicom.tag import Tag
 from pynetdicom import _config, dimse_messages, evt
 
+from birads.errors import DensaError
 from dicom_bridge.attributes import text
 from dicom_bridge.head import read_head
 from store.queue import Priority
@@ -122,6 +123,9 @@ class Intake:
                 log.warning("Refused an object: %s.", incoming.refusal)
                 return OUT_OF_RESOURCES
             self._accept(event, incoming)
+        except DensaError as error:
+            log.warning("Refused an object. %s", error)
+            return OUT_OF_RESOURCES
         except Exception:
             log.exception("Refused an object that could not be saved. Check the disk.")
             return OUT_OF_RESOURCES

@@ -29,7 +29,8 @@ from flwr.supercore.primitives.asymmetric import public_key_to_bytes, sign_messa
 from flwr.supercore.protobuf.client import ProtobufCall, ProtobufRequestContext
 from flwr.supernode.fleet_http_client import FleetHttpClient
 
-from enrollment.calling import http_client, skew_of, unreachable
+from birads.errors import DensaError
+from enrollment.calling import UntrustedError, http_client, skew_of, unreachable
 from enrollment.keys import PrivateKey
 from federation.protocol import CONNECTED
 from federation.records import MESSAGE_TYPE
@@ -85,6 +86,7 @@ class Connection:
         self, address: str, trust: ssl.SSLContext, key: PrivateKey, proxy: str | None = None
     ) -> None:
         self.state = ""
+        self.distrust: UntrustedError | None = None
         self._address = address
         self._public_key = public_key_to_bytes(key.public_key())
         self._signer = _Signer(key)
@@ -109,24 +111,34 @@ class Connection:
         ended = threading.Event()
         threading.Thread(target=self._beat, args=[ended], daemon=True).start()
         delay, busy_until = 1, 0.0
+
+        def become(state: str) -> None:
+            if state != self.state:
+                self.state = state
+                report(state)
+
         try:
             while wanted():
+                is_new = self._node is None
                 try:
-                    if self._node is None:
-                        self._activate()
-                        busy_until = max(busy_until, time.monotonic() + 1)
-                    elif self._answer_one(app, self._node):
-                        busy_until = time.monotonic() + _BUSY_FOR_SECONDS
-                    busy = time.monotonic() < busy_until
-                    now, delay = CONNECTED, 1
+                    node = self._node or self._activate()
+                    message = self._receive(node)
+                    self.distrust = None
+                    become(CONNECTED)
+                    if message:
+                        self._answer(app, node, message)
+                    if message or is_new:
+                        seconds = _BUSY_FOR_SECONDS if message else 1
+                        busy_until = max(busy_until, time.monotonic() + seconds)
+                    busy, delay = time.monotonic() < busy_until, 1
                     pause = _BUSY_POLL_SECONDS if busy else _IDLE_POLL_SECONDS
                 except Exception as error:
                     self._node = None
-                    now = _explain(self._address, error)
+                    if is_new or not _is_forgotten(error):
+                        cause = _explain(self._address, error)
+                        self.distrust = cause if isinstance(cause, UntrustedError) else None
+                        become(str(cause))
                     pause, delay = delay, min(2 * delay, _MAX_RETRY_SECONDS)
-                if now != self.state:
-                    self.state = now
-                    report(now)
                 time.sleep(pause)
         finally:
             ended.set()
@@ -140,16 +152,14 @@ class Connection:
                         SendNodeHeartbeatRequest(node=node, heartbeat_interval=HEARTBEAT_SECONDS)
                     )
 
-    def _activate(self) -> None:
+    def _activate(self) -> Node:
         activated = self._fleet.ActivateNode(
             ActivateNodeRequest(public_key=self._public_key, heartbeat_interval=HEARTBEAT_SECONDS)
         )
         self._node = Node(node_id=activated.node_id)
+        return self._node
 
-    def _answer_one(self, app: ClientApp, node: Node) -> bool:
-        message = self._receive(node)
-        if message is None:
-            return False
+    def _answer(self, app: ClientApp, node: Node, message: Message) -> None:
         if message.metadata.message_type == MESSAGE_TYPE:
             context = Context(message.metadata.run_id, node.node_id, {}, RecordDict(), {})
             reply = app(message, context)
@@ -157,7 +167,6 @@ class Connection:
             log.warning("Declined a message that is not one of Densa's tasks.")
             reply = Message(Error(ErrorCode.LOAD_CLIENT_APP_EXCEPTION), reply_to=message)
         self._send(node, reply)
-        return True
 
     def _receive(self, node: Node) -> Message | None:
         pulled = self._fleet.PullMessages(PullMessagesRequest(node=node))
@@ -196,9 +205,17 @@ class Connection:
             )
 
 
-def _explain(address: str, error: Exception) -> str:
+def _is_forgotten(error: Exception) -> bool:
+    """A coordinator that has restarted knows the site's key, but not its node."""
+    return (
+        isinstance(error, httpx.HTTPStatusError)
+        and error.response.status_code == httpx.codes.UNAUTHORIZED
+    )
+
+
+def _explain(address: str, error: Exception) -> DensaError | str:
     if isinstance(error, httpx.TransportError):
-        return str(unreachable(address, error))
+        return unreachable(address, error)
     if isinstance(error, httpx.HTTPStatusError) and error.response.is_server_error:
         return (
             f"The coordinator fails with status {error.response.status_code}. "

@@ -1,5 +1,6 @@
 """The home's one database, which several processes and threads share."""
 
+import errno
 import sqlite3
 import threading
 import time
@@ -46,6 +47,13 @@ def explain(error: sqlite3.Error) -> DensaError | None:
             "Make room on the disk, and check the home's owner.",
         )
     return None
+
+
+def is_storage_fault(error: BaseException) -> bool:
+    """Whether the disk or the database is to blame, so that the work can go on later."""
+    if isinstance(error, sqlite3.Error):
+        return explain(error) is not None
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 def is_damage(error: BaseException) -> bool:
@@ -158,7 +166,7 @@ class Database:
 
     def execute(self, sql: str, parameters: Parameters = ()) -> int:
         """Run a statement and return the number of rows that it changed."""
-        return self._connection().execute(sql, parameters).rowcount
+        return self._execute(sql, parameters).rowcount
 
     def execute_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
         self._connection().conn.executemany(sql, rows)
@@ -166,7 +174,7 @@ class Database:
     def insert(self, table: str, row: Mapping[str, Any]) -> int:
         """Add a row and return its rowid. The table's and columns' names come from code only."""
         sql = f"INSERT INTO {table} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})"
-        return self._connection().execute(sql, list(row.values())).lastrowid or 0
+        return self._execute(sql, list(row.values())).lastrowid or 0
 
     def rows(self, sql: str, parameters: Parameters = ()) -> list[Row]:
         try:
@@ -183,12 +191,23 @@ class Database:
         return self._connection().conn.execute(sql, parameters)
 
     def first(self, sql: str, parameters: Parameters = ()) -> tuple[Any, ...] | None:
-        return next(iter(list(self.stream(sql, parameters))), None)
+        try:
+            return next(iter(list(self.stream(sql, parameters))), None)
+        except sqlite3.DatabaseError as error:
+            self._notice(error)
+            raise
 
     def value(self, sql: str, parameters: Parameters = ()) -> Any:
         """The first column of the first row, or None."""
-        rows = self._connection().execute(sql, parameters).fetchall()
+        rows = self._execute(sql, parameters).fetchall()
         return rows[0][0] if rows else None
+
+    def _execute(self, sql: str, parameters: Parameters) -> sqlite3.Cursor:
+        try:
+            return self._connection().execute(sql, parameters)
+        except sqlite3.DatabaseError as error:
+            self._notice(error)
+            raise
 
     def _notice(self, error: BaseException) -> None:
         if is_damage(error):

@@ -38,11 +38,20 @@ def is_held(path: Path) -> bool:
 
 def pulse(path: Path) -> None:
     """Show that the holder still works. That needs no room on the disk."""
-    os.utime(path)
+    os.utime(path, (time.time(),) * 2)
 
 
 def is_frozen(path: Path) -> bool:
-    return is_held(path) and time.time() - path.stat().st_mtime > _SILENT_SECONDS
+    return is_held(path) and abs(time.time() - path.stat().st_mtime) > _SILENT_SECONDS
+
+
+def leave_word(path: Path, text: str | None) -> None:
+    """What the holder wants other processes to know, in place of its earlier word."""
+    path.write_text(text or "")
+
+
+def word_of(path: Path) -> str | None:
+    return (path.read_text() or None) if is_held(path) else None
 
 
 def _take(file: IO[str], mode: int) -> bool:

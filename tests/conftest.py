@@ -81,3 +81,14 @@ def pacs(site):
     with shelf() as objects:
         site.settings_file.change({"results.pacs": objects.address})
         yield objects
+
+
+@pytest.fixture
+def gateway(tmp_path):
+    from agent.daemon.http import serving
+    from tests.support.gateway import Gateway
+
+    gateway = Gateway(tmp_path)
+    tls = gateway.centre.authority.issue_server_certificate("127.0.0.1")
+    with serving(gateway.app, "127.0.0.1", gateway.port, tls, "") as gateway.reload, gateway.http:
+        yield gateway

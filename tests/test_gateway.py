@@ -1,72 +1,21 @@
 """The coordinator's one port, over real TLS."""
 
 import threading
-from contextlib import contextmanager
 
 import httpx
 import pytest
-from flwr.app import Message
-from flwr.clientapp import ClientApp
 from flwr.proto.node_pb2 import Node
 
-from agent.daemon.http import serving
-from agent.home.centre import Centre
 from agent.home.site import Site
 from agent.workflows.enrol import enrol
 from birads.errors import DensaError, RefusedError
-from coordinator.gateway import Watch, create_gateway
-from coordinator.link import Link
 from coordinator.sites import Silence
 from enrollment.authority import Authority
-from enrollment.calling import trusting
 from enrollment.invitation import Invitation
-from enrollment.keys import create_key, load_key
+from enrollment.keys import create_key
 from federation.fleet import Connection
 from federation.protocol import CONNECTED, Parcel
-from tests.support.running import densa, eventually, free_port
-
-
-class Gateway:
-    def __init__(self, folder):
-        self.folder, self.port = folder, free_port()
-        self.centre = Centre.create(folder / "centre", f"127.0.0.1:{self.port}")
-        self.link = Link(self.centre.sites)
-        self.app = create_gateway(
-            self.centre.sites, self.centre.authority, self.link, Watch(self.centre.audit)
-        )
-        self.trust = trusting(self.centre.authority.certificate())
-        url = f"https://127.0.0.1:{self.port}"
-        self.http = httpx.Client(base_url=url, verify=self.trust, trust_env=False)
-
-    def invite(self, name):
-        return densa("coordinator", "invite", name, "--home", self.centre.home).stdout
-
-    def enrol(self, name):
-        site = Site.create(self.folder / name, {"site": name})
-        return load_key(site.keys / enrol(site, self.invite(name)).key_file)
-
-    @contextmanager
-    def client(self, key, handle=lambda message: message.content):
-        """Connect a node that answers with what `handle` returns, and yield its states."""
-        app, states, leave = ClientApp(), [], threading.Event()
-        app.query("densa")(lambda message, _: Message(handle(message), reply_to=message))
-        connection = Connection(self.centre.settings.address, self.trust, key)
-        arguments = [app, lambda: not leave.is_set(), states.append]
-        thread = threading.Thread(target=connection.serve, args=arguments, daemon=True)
-        thread.start()
-        try:
-            yield eventually(lambda: states)
-        finally:
-            leave.set()
-            thread.join()
-
-
-@pytest.fixture
-def gateway(tmp_path):
-    gateway = Gateway(tmp_path)
-    tls = gateway.centre.authority.issue_server_certificate("127.0.0.1")
-    with serving(gateway.app, "127.0.0.1", gateway.port, tls, ""), gateway.http:
-        yield gateway
+from tests.support.running import densa, eventually
 
 
 def test_no_route_of_the_control_or_runtime_api_exists(gateway):
@@ -81,7 +30,8 @@ def test_no_route_of_the_control_or_runtime_api_exists(gateway):
 
 
 def test_the_gateway_limits_bodies_and_speaks_only_tls(gateway):
-    assert gateway.http.post("/v1/enrollment", content=bytes(17 << 20)).status_code == 413
+    assert gateway.http.post("/v1/enrollment", content=bytes(17 << 10)).status_code == 413
+    assert gateway.http.post("/v1/fleet/push-object", content=bytes(17 << 20)).status_code == 413
     assert gateway.http.post("/v1/enrollment", content=iter([b"{}"])).status_code == 411
     assert gateway.http.post("/v1/enrollment", json={}).status_code == 400
     with pytest.raises(httpx.TransportError):

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 
 from agent.daemon.housekeeping import guard_database
 from agent.daemon.http import serving, tls_files
@@ -10,6 +11,7 @@ from agent.daemon.lifecycle import Workers, until_signalled
 from agent.daemon.watchdog import Watchdog
 from agent.home.centre import Centre
 from agent.web.console.centre import create_centre_console
+from agent.workflows.clock import Steps
 from coordinator.gateway import Watch, create_gateway
 from coordinator.link import Link
 from coordinator.members import member_routes
@@ -43,6 +45,7 @@ def serve_centre(centre: Centre) -> None:
     name, (host, port) = split_address(settings.address)[0], centre.listen_address
     with ExitStack() as stack:
         stack.enter_context(lock.exclusive(centre.lock))
+        lock.leave_word(centre.lock, None)
         workers = stack.enter_context(Workers())
         centre.jobs.resume_interrupted()
         link, folder = Link(centre.sites), centre.jobs_folder
@@ -66,8 +69,9 @@ def serve_centre(centre: Centre) -> None:
         workers.repeat(lambda: centre.inquiries.answer_next(link), 0.2)
         workers.repeat(renew_certificate, 0.5)
         workers.repeat(_Console(centre, stack).tend, 1)
+        workers.repeat(Steps(centre.audit).notice, 1)
         guard_database(centre.db, workers)
-        watchdog = Watchdog(workers)
+        watchdog = Watchdog(workers, partial(lock.leave_word, centre.lock))
         watchdog.start(centre.lock, host, port, True, f"Serving sites at {settings.address}.")
         wait()
         watchdog.stop()

@@ -1,14 +1,17 @@
 """Keep the trainer process running while the site is enrolled and its policy accepted."""
 
 import logging
+import sqlite3
 import threading
 import time
+from contextlib import suppress
 from typing import Self
 
 from agent import processes
 from agent.home.site import Site
 from agent.workflows.consent import why_unaccepted
 from agent.workflows.kinds import CONNECTION, CUT_OFF_SINCE, TASK, TRAINER_FAULT, WITHDRAWN
+from agent.workflows.steward import hindrance
 from store.database import timestamp
 
 log = logging.getLogger(__name__)
@@ -40,6 +43,7 @@ class TrainerSupervisor:
                 self._process, self._not_before = None, time.monotonic() + _RESTART_SECONDS
                 self._reset()
             if self._process is None and terms and time.monotonic() >= self._not_before:
+                self._reset()
                 self._process = processes.spawn(
                     "agent.daemon.trainer",
                     self._site.home,
@@ -51,7 +55,7 @@ class TrainerSupervisor:
     def _terms(self) -> tuple[object, ...] | None:
         """What a trainer holds on to. With a patient's withdrawal, its inputs must go too."""
         site = self._site
-        if not (membership := site.membership()) or why_unaccepted(site):
+        if not (membership := site.membership()) or hindrance(site) or why_unaccepted(site):
             return None
         return membership.address, site.live_settings.federation.proxy, site.facts.get(WITHDRAWN)
 
@@ -65,16 +69,20 @@ class TrainerSupervisor:
         elif limit and self._vitals.memory_mb() > limit:
             fault = f"the trainer took more than policy.memory_mb, {limit:,} MB"
         elif silent > _SILENT_SECONDS:
-            self._site.facts.set(CONNECTION, _SILENT)
+            self._note(CONNECTION, _SILENT)
         if fault:
             log.error("%s, and will be restarted.", fault[0].upper() + fault[1:])
             what = f"{fault}, and was restarted"
-            self._site.facts.set(TRAINER_FAULT, {"at": timestamp(), "what": what})
+            self._note(TRAINER_FAULT, {"at": timestamp(), "what": what})
         return bool(fault) or status is not None or terms != self._started_under
 
     def _reset(self) -> None:
         for fact in (CONNECTION, TASK):
-            self._site.facts.set(fact, None)
+            self._note(fact, None)
+
+    def _note(self, fact: str, value: object) -> None:
+        with suppress(sqlite3.DatabaseError):  # a full disk or damage has an alert of its own
+            self._site.facts.set(fact, value)
 
     def __enter__(self) -> Self:
         return self

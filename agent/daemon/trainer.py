@@ -25,7 +25,7 @@ from federation.client import Client
 from federation.fleet import Connection
 from federation.gate import Gate
 from federation.protocol import CONNECTED, Task
-from store.database import timestamp
+from store.database import is_storage_fault, timestamp
 
 log = logging.getLogger("agent.daemon.trainer")
 
@@ -35,7 +35,10 @@ _GRACE_SECONDS = 900
 
 
 class _TimedSteward(SiteSteward):
-    """A task that takes far longer than the coordinator waits has hung."""
+    """A task that takes far longer than the coordinator waits has hung.
+
+    One that the disk fails gets no answer, so that the coordinator waits for the site's return.
+    """
 
     @contextmanager
     def working(self, task: Task) -> Iterator[None]:
@@ -43,6 +46,11 @@ class _TimedSteward(SiteSteward):
         try:
             with super().working(task):
                 yield
+        except Exception as error:
+            if not is_storage_fault(error):
+                raise
+            report(error, "A task cannot be stored.")
+            sys.exit(1)
         finally:
             _end_after(_TRANSFER_SECONDS)
 
@@ -61,6 +69,9 @@ def train(site: Site) -> None:
     def changed(state: str) -> None:
         log.log(logging.INFO if state == CONNECTED else logging.WARNING, "Federation: %s", state)
         note()
+        if cause := connection.distrust:
+            address = membership.address
+            site.audit.record("coordinator_refused", coordinator=address, cause=cause.problem)
 
     def note() -> None:
         with suppress(sqlite3.OperationalError):  # a full disk has an alert of its own

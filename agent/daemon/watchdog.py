@@ -3,6 +3,7 @@
 import logging
 import ssl
 from collections.abc import Callable
+from contextlib import suppress
 from http import HTTPStatus
 from pathlib import Path
 
@@ -63,6 +64,9 @@ class Watchdog:
             return f"The daemon's own port does not answer ({type(error).__name__})."
         is_busy = answer.status_code == HTTPStatus.SERVICE_UNAVAILABLE
         is_busy = is_busy and answer.headers.get("content-type", "").startswith("text/plain")
-        if answer.is_server_error and not is_busy:
-            return f"The daemon's own port answers with status {answer.status_code}."
-        return None
+        if is_busy or not answer.is_server_error:
+            return None
+        fault = f"The daemon's own port answers with status {answer.status_code}."
+        with suppress(ValueError, KeyError):
+            fault += f" {answer.json()['detail']}"
+        return fault

@@ -2,10 +2,12 @@
 
 import logging
 import time
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 
 from agent.home.site import Site
 from agent.workflows.kinds import CLOCK_STEP, SKEW
+from store.audit import Audit
 from store.database import timestamp
 
 log = logging.getLogger(__name__)
@@ -13,23 +15,34 @@ log = logging.getLogger(__name__)
 TOLERANCE_SECONDS = 30
 
 _REMEMBERED = timedelta(days=1)
+_STEPPED = "clock_stepped"
+
+
+class Steps:
+    """Audits each step of the clock, after ``adapt`` has heard by how many seconds."""
+
+    def __init__(self, audit: Audit, adapt: Callable[[int], None] = lambda _: None) -> None:
+        self._audit, self._adapt = audit, adapt
+        self._offset = _offset()
+
+    def notice(self) -> None:
+        seconds = round((now := _offset()) - self._offset)
+        if abs(seconds) > TOLERANCE_SECONDS:
+            log.warning("This host's clock has been set %s.", _step(seconds))
+            self._adapt(seconds)
+            self._audit.record(_STEPPED, seconds=seconds)
+        self._offset = now
 
 
 class ClockWatch:
     def __init__(self, site: Site) -> None:
         self._site = site
-        self._offset = _offset()
+        self.step = Steps(site.audit, self._adapt).notice
         self._release_jobs()
 
-    def step(self) -> None:
-        seconds = (now := _offset()) - self._offset
-        if abs(seconds) > TOLERANCE_SECONDS:
-            log.warning("This host's clock has been set %s.", _step(seconds))
-            with self._site.db.transaction():
-                self._site.facts.set(CLOCK_STEP, {"seconds": round(seconds), "at": timestamp()})
-                self._site.audit.record("clock_stepped", seconds=round(seconds))
-                self._release_jobs()
-        self._offset = now
+    def _adapt(self, seconds: int) -> None:
+        self._site.facts.set(CLOCK_STEP, {"seconds": seconds, "at": timestamp()})
+        self._release_jobs()
 
     def _release_jobs(self) -> None:
         self._site.queue.shorten_waits(self._site.settings.dicom.quiet_seconds)
@@ -52,15 +65,29 @@ def troubles(site: Site) -> list[str]:
     skew, step = site.facts.get(SKEW), site.facts.get(CLOCK_STEP)
     if words := skew_in_words(skew) if site.membership() else None:
         return [words]
-    if not step or abs(datetime.now(UTC) - datetime.fromisoformat(step["at"])) > _REMEMBERED:
+    if not step or not _is_recent(step["at"]):
         return []
     was_mended = skew is not None and site.membership() is not None
-    words = f"This host's clock was set {_step(step['seconds'])}, so it may have a skew."
-    return [] if was_mended else [words]
+    return [] if was_mended else [_doubt(step["seconds"])]
+
+
+def troubles_of_centre(audit: Audit) -> list[str]:
+    """The last day's steps, unless they cancel out."""
+    steps = (each for each in audit.latest([_STEPPED], 100) if _is_recent(each["at"]))
+    seconds = sum(each["details"]["seconds"] for each in steps)
+    return [_doubt(seconds)] if abs(seconds) > TOLERANCE_SECONDS else []
 
 
 def is_in_doubt(site: Site) -> bool:
     return bool(troubles(site))
+
+
+def _is_recent(moment: str) -> bool:
+    return abs(datetime.now(UTC) - datetime.fromisoformat(moment)) <= _REMEMBERED
+
+
+def _doubt(seconds: float) -> str:
+    return f"This host's clock was set {_step(seconds)}, so it may have a skew."
 
 
 def _offset() -> float:

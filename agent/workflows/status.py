@@ -11,6 +11,7 @@ from agent.workflows.kinds import ALONE, ASSESS, CONNECTION, FAILED_SYNTAXES, LO
 from agent.workflows.monitor.alerts import alerts_of, alerts_of_centre, free_bytes
 from agent.workflows.monitor.codes import Alert
 from agent.workflows.monitor.figures import Device, devices_of
+from agent.workflows.steward import hindrance
 from birads.screening import ADMITTED_BY
 from birads.split import TEST_SHARE, Split
 from federation.gate import SENT
@@ -160,7 +161,9 @@ def federation_of(site: Site) -> Federation | None:
     membership, running = site.membership(), lock.is_held(site.lock)
     if membership is None:
         return None
-    connection = (site.facts.get(CONNECTION) or "connecting") if running else "stopped"
+    connection = (
+        (hindrance(site) or site.facts.get(CONNECTION) or "connecting") if running else "stopped"
+    )
     return Federation(
         coordinator=membership.address,
         site=membership.site,

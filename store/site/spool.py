@@ -4,8 +4,9 @@ import secrets
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from birads.errors import DensaError
 from store import files
-from store.database import Database
+from store.database import RESTORE, Database
 from store.queue import Priority, Queue
 
 INGEST = "ingest"
@@ -37,6 +38,8 @@ class Spool:
 
     def accept(self, file: Path, arrival: Arrival, priority: Priority) -> None:
         """Take over a file on the same file system. On return it survives a power cut."""
+        if self._db.is_damaged:  # the restore would lose whatever is taken in now
+            raise DensaError("The database is damaged.", RESTORE)
         name = secrets.token_hex(16)
         try:
             files.move(file, self.folder / name)

@@ -41,7 +41,12 @@ def alerts_of(site: Site) -> list[Alert]:
 
 def alerts_of_centre(centre: "Centre") -> list[Alert]:
     full = Alert.of(Code.DISK_FULL, "The disk is full, so jobs wait.")
-    return [*_of_any_home(centre), *[full] * (not centre.jobs_have_room())]
+    return [
+        *_of_any_home(centre),
+        *(Alert.of(Code.DAEMON_FAULT, each) for each in [lock.word_of(centre.lock)] if each),
+        *[full] * (not centre.jobs_have_room()),
+        *(Alert.of(Code.CLOCK, each) for each in clock.troubles_of_centre(centre.audit)),
+    ]
 
 
 def free_bytes(site: Site) -> int:

@@ -1,0 +1,1 @@
+"""Real daemons under real faults. Run them with `make test-faults`."""

@@ -1,0 +1,50 @@
+"""Loaded by the processes under test. Files in the folder DENSA_TEST_SWITCHES steer them."""
+
+import os
+import select
+import sys
+import time
+from pathlib import Path
+
+SWITCHES = Path(os.environ["DENSA_TEST_SWITCHES"])
+
+
+def _hold_rounds():
+    """A round that is held has been trained, and its state saved, but nothing has been sent."""
+    from federation.gate import Gate
+
+    release = Gate.release
+
+    def held(gate, task, *arguments):
+        hold = SWITCHES / f"hold-{task.round}"
+        if task.wants == "weights" and hold.exists():
+            (SWITCHES / f"holding-{task.round}").touch()
+            while hold.exists():
+                time.sleep(0.05)
+        return release(gate, task, *arguments)
+
+    Gate.release = held
+
+
+def _break_gateway():
+    """Once the switch is seen, handing out tasks fails for as long as this process lives."""
+    from coordinator.link import _State
+
+    pull, broken = _State.get_message_ins, []
+
+    def failing(*arguments, **options):
+        if broken or (SWITCHES / "break").exists():
+            broken[:] = [True]
+            raise RuntimeError("broken for a test")
+        return pull(*arguments, **options)
+
+    _State.get_message_ins = failing
+
+
+if "FAKETIME_TIMESTAMP_FILE" in os.environ:
+    # libfaketime 0.9.10 spoils the absolute time that Python gives clock_nanosleep.
+    time.sleep = lambda seconds: select.select([], [], [], seconds) and None
+if "agent.daemon.trainer" in sys.orig_argv:
+    _hold_rounds()
+elif {"coordinator", "serve"} <= {*sys.orig_argv}:
+    _break_gateway()
