@@ -24,7 +24,8 @@ install_python() {
     say "Installing Python from the system's packages"
     if command -v apt-get >/dev/null; then
         apt-get update -qq && DEBIAN_FRONTEND=noninteractive \
-            apt-get install -qq --no-install-recommends python3 python3-venv ca-certificates
+            apt-get install -qq --no-install-recommends python3 python3-venv ca-certificates \
+            >/dev/null
     elif command -v dnf >/dev/null; then
         dnf install -qy python3.11 python3.11-pip || dnf install -qy python3 python3-pip
     fi

@@ -112,9 +112,6 @@ class Withdrawals:
     def patients(self, kind: Kind) -> set[str]:
         return {each for (each,) in self._db.stream(_LINKED, {"kind": kind})}
 
-    def count(self, action: Action) -> int:
-        return sum(wish.action == action for wish in read_ledger(self._ledger))
-
     def holds(self, kind: Kind, patient: str) -> bool:
         return any(self._has(kind, each) for each in self._patients.identities(patient))
 
