@@ -3,7 +3,7 @@
 import shutil
 import sqlite3
 from contextlib import closing
-from datetime import date
+from datetime import date, timedelta
 from pathlib import Path
 
 import imagecodecs
@@ -12,14 +12,20 @@ import pytest
 from agent.home.centre import Centre
 from agent.home.site import Site
 from agent.workflows.backfill.progress import progress_of
+from agent.workflows.consent import jobs_asked, why_unaccepted
+from agent.workflows.restore import restore
+from birads.cohort import Example
+from birads.density import Density
 from birads.manifest import Manifest
 from birads.preprocess import preprocess
 from birads.split import Split, split_of
 from dicom_bridge.archive.search import Query
 from tests.support.desk import Desk, shelf
+from tests.support.ris import densities
 from tests.support.running import densa_json
 
-FIRST, SECOND = (Path(__file__).parent / "stored" / name for name in "12")
+FIRST, SECOND, FIFTH = (Path(__file__).parent / "stored" / name for name in "125")
+SECRET = "the sample's passphrase"
 
 
 def _restore(sample, home):
@@ -101,3 +107,37 @@ def test_frozen_cohorts_validations_trials_and_a_shadow_keep_their_meaning(tmp_p
     assert site.models.shadow.compare(shadow.id, lambda _: None).confusion[1][2] == 1
     monkeypatch.setattr("inference.backends.host.fingerprint", lambda: "sample")
     assert [(each.same, each.objection) for each in site.tuning.trials(serving.id)] == [(199, None)]
+
+
+def test_only_a_site_that_had_enrolled_counts_as_having_accepted_its_policy(tmp_path):
+    enrolled, alone = (_restore(FIRST / "site", tmp_path / name) for name in ("enrolled", "alone"))
+    with closing(sqlite3.connect(enrolled / "densa.db")) as database, database:
+        database.execute("INSERT INTO audit VALUES (4, '2026-12-26', 'enrolled', '{}', '')")
+    assert why_unaccepted(Site(enrolled)) is None
+    assert "not accepted" in why_unaccepted(Site(alone))
+
+
+def test_a_sites_backup_and_ledger_keep_its_consents_and_withdrawals(tmp_path):
+    ledgers = [FIFTH / "withdrawals.jsonl"]
+    done = restore(FIFTH / "site.backup", SECRET, tmp_path / "home", False, ledgers, "test")
+    site = Site(tmp_path / "home")
+    assert (done.erased, done.missing_pictures, site.audit.first_break()) == (1, 0, None)
+    assert densities(site) == {"KEPT1": "a", "OPTED1": "c"}
+    (learnt,) = [each for split in Split for each in site.cohorts.select(split)]
+    (seen,) = site.observations.validating("Phantom")
+    assert (learnt.density, seen.study_uid, seen.signature) == ("a", learnt.study, [1, 0.25])
+    assert why_unaccepted(site) is None
+    (asked,) = jobs_asked(site)
+    assert (asked.state, asked.hash) == ("approved", asked.job.hash)
+    sent = [Example(f"picture {n}", f"patient {n}", "", "L", Density("b")) for n in range(5)]
+    assert site.disclosures.exposes(Split.TRAIN, sent[1:], 2)
+    assert not site.disclosures.exposes(Split.TRAIN, sent, 5)
+    assert site.users.sign_in("reader", SECRET, timedelta(hours=1))
+
+
+def test_a_coordinators_backup_keeps_its_challenge(tmp_path):
+    restore(FIFTH / "coordinator.backup", SECRET, tmp_path / "home", False, [], "test")
+    centre = Centre(tmp_path / "home")
+    assert centre.challenges.get("spring").daily_limit == 3
+    assert centre.jobs.start_next()[1].cohort == "first"
+    assert centre.users.get("operator").role == "operator"
