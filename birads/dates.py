@@ -1,7 +1,8 @@
-"""Dates as DICOM states them."""
+"""Dates as DICOM states them, and the host's time."""
 
 import re
-from datetime import date
+import time
+from datetime import date, datetime
 
 
 def parse_date(value: str | None) -> date | None:
@@ -11,3 +12,13 @@ def parse_date(value: str | None) -> date | None:
         return date(*map(int, match.groups())) if match else None
     except ValueError:
         return None
+
+
+def local_minute(moment: str | None) -> str:
+    """A stored timestamp in the host's time zone."""
+    return f"{datetime.fromisoformat(moment).astimezone():%Y-%m-%d %H:%M}" if moment else ""
+
+
+def booted_at() -> float:
+    """By the host's clock, so it moves when that is set. Time spent suspended is no step."""
+    return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)

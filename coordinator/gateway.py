@@ -108,7 +108,7 @@ def create_gateway(
         """A member's 401 follows a restart or a step of a clock, and it mends that by itself.
         No stranger's 500 can have the coordinator restarted."""
         is_member = link.is_from_member(request.headers)
-        if status == HTTPStatus.UNAUTHORIZED and not is_member:
+        if status < HTTPStatus.INTERNAL_SERVER_ERROR and not is_member:
             watch.refused(request, registry.name_of(link.key_of(request.headers)), _TURNED_AWAY)
         elif status >= HTTPStatus.INTERNAL_SERVER_ERROR and is_member:
             watch.failed(request.url.path)

@@ -71,7 +71,7 @@ class Member(Caller):
     def trust(self) -> Trust:
         return self.ask(requests.TRUST, self._claim(requests.TRUST), Trust)
 
-    def renew_trust(self) -> bool:
+    def renew_trust(self, before_sending: BeforeSending) -> bool:
         """Take over the coordinator's present keys, and return whether they were new."""
         try:
             trust = self.trust()
@@ -79,7 +79,8 @@ class Member(Caller):
             if not self.membership.earlier_key_file:
                 raise
             earlier = keys.load_key(self._folder / self.membership.earlier_key_file)
-            self.ask(requests.KEY, Rotation.of(earlier, self._key), Done)
+            before_sending(rotation := Rotation.of(earlier, self._key))
+            self.ask(requests.KEY, rotation, Done)
             trust = self.trust()
         trusting(trust.authority)
         known = self.membership

@@ -25,10 +25,6 @@ def to_file(arrays: Arrays) -> bytes:
     return to_bytes(arrays, {"format": "1"})
 
 
-def shapes_of(arrays: Arrays) -> Shapes:
-    return {name: array.shape for name, array in arrays.items()}
-
-
 def under(prefix: str, arrays: Arrays) -> Arrays:
     """Those whose names start with the prefix, without it."""
     return {name[len(prefix) :]: each for name, each in arrays.items() if name.startswith(prefix)}

@@ -29,6 +29,7 @@ from flwr.supercore.primitives.asymmetric import public_key_to_bytes, sign_messa
 from flwr.supercore.protobuf.client import ProtobufCall, ProtobufRequestContext
 from flwr.supernode.fleet_http_client import FleetHttpClient
 
+from birads.dates import booted_at
 from birads.errors import DensaError
 from enrollment.calling import UntrustedError, http_client, skew_of, unreachable
 from enrollment.keys import PrivateKey
@@ -51,19 +52,24 @@ class _Signer:
     the coordinator's time, from the Date of its last answer."""
 
     def __init__(self, key: PrivateKey) -> None:
-        self.skew = 0.0
+        self._booted_at: float | None = None  # by the coordinator's clock
         self._key = key
         self._public_key = b64encode(public_key_to_bytes(key.public_key())).decode()
 
+    @property
+    def skew(self) -> float | None:
+        """It stays true when this host's clock steps, even if no answer has come since."""
+        return None if self._booted_at is None else booted_at() - self._booted_at
+
     def intercept(self, context: ProtobufRequestContext, call_next: ProtobufCall) -> httpx.Response:
-        assumed, answer = self.skew, self._send(context, call_next)
-        has_stepped = abs(self.skew - assumed) > _STEP_SECONDS
+        assumed, answer = self.skew or 0, self._send(context, call_next)
+        has_stepped = abs((self.skew or 0) - assumed) > _STEP_SECONDS
         if answer.status_code == httpx.codes.UNAUTHORIZED and has_stepped:
             return self._send(context, call_next)
         return answer
 
     def _send(self, context: ProtobufRequestContext, call_next: ProtobufCall) -> httpx.Response:
-        now = (datetime.now(UTC) - timedelta(seconds=self.skew)).isoformat()
+        now = (datetime.now(UTC) - timedelta(seconds=self.skew or 0)).isoformat()
         signature = b64encode(sign_message(self._key, now.encode())).decode()
         context.request.headers.update(
             {
@@ -75,7 +81,7 @@ class _Signer:
         answer = call_next(context)
         # A long answer's Date is old by the time that it has been read.
         if answer.elapsed.total_seconds() < _STEP_SECONDS or answer.is_error:
-            self.skew = skew_of(answer) or 0
+            self._booted_at = booted_at() - (skew_of(answer) or 0)
         return answer
 
 
@@ -100,8 +106,8 @@ class Connection:
         self._node: Node | None = None
 
     @property
-    def skew(self) -> float:
-        """By how many seconds this host's clock is ahead of the coordinator's."""
+    def skew(self) -> float | None:
+        """By how many seconds this host's clock is ahead of the coordinator's, if known."""
         return self._signer.skew
 
     def serve(

@@ -32,10 +32,6 @@ def load_job(name_or_path: str) -> Job:
     return make_job(read_keys(name_or_path))
 
 
-def parse_job(data: bytes) -> Job:
-    return make_job(_on_base(read_toml(data, "job")))
-
-
 def read_keys(name_or_path: str, folder: Path = Path()) -> Keys:
     """A job's keys, unchecked. A path of weights counts from the folder of its job file."""
     if name_or_path in presets():

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from birads.errors import InputError, NotFoundError, RefusedError
+from birads.manifest import MANIFEST, Manifest
 from inference.bundle import Bundle
 from inference.report import Floors, Report
 from inference.shadow import Shadow
@@ -109,6 +110,9 @@ class Registry:
 
     def bundle(self, model_id: str) -> Bundle:
         return Bundle.read(self._folder / model_id)
+
+    def manifest(self, model_id: str) -> Manifest:
+        return Manifest.parse((self._folder / model_id / MANIFEST).read_bytes())
 
     def serving_id(self) -> str | None:
         return next(iter(self._promotions()), None)

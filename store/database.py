@@ -1,6 +1,7 @@
 """The home's one database, which several processes and threads share."""
 
 import errno
+import shutil
 import sqlite3
 import threading
 import time
@@ -118,6 +119,11 @@ class Database:
         path.touch(mode=0o600)
         with closing(sqlite3.connect(path)) as copy:
             self._connection().conn.backup(copy)
+
+    def lacks_for_scrub(self) -> int:
+        """How many more bytes the disk needs, since the new file goes through the log."""
+        needed = self._path.stat().st_size * 5 // 4
+        return max(needed - shutil.disk_usage(self._path.parent).free, 0)
 
     def scrub(self) -> None:
         """Write the file anew and empty its log, so that nothing deleted is left in either.

@@ -101,9 +101,5 @@ class Queue:
     def count(self, kind: str) -> int:
         return int(self._db.value("SELECT count(*) FROM queue WHERE kind = ?", [kind]))
 
-    def count_due(self, kind: str) -> int:
-        sql = "SELECT count(*) FROM queue WHERE kind = ? AND due_at <= ?"
-        return int(self._db.value(sql, [kind, time.time()]))
-
     def count_failing(self) -> int:
         return int(self._db.value("SELECT count(*) FROM queue WHERE attempts > 0"))

@@ -11,6 +11,8 @@ from agent.home.centre import Centre
 from agent.home.site import Site
 from agent.workflows import erasure
 from agent.workflows.backup import back_up
+from agent.workflows.opting_out import opt_in, opt_out
+from agent.workflows.persons import identities_of
 from agent.workflows.restore import restore, verify
 from agent.workflows.rotation import rotate_authority
 from birads.errors import DensaError, InputError, RefusedError
@@ -37,8 +39,8 @@ def backup(site, tmp_path):
 
 
 def _withdraw(site):
-    erasure.erase(site, [erasure.identities_of(site, Patient(id="erased"))], "test")
-    erasure.opt_out(site, erasure.identities_of(site, Patient(id="opted")), "test")
+    erasure.erase(site, [identities_of(site, Patient(id="erased"))], "test")
+    opt_out(site, identities_of(site, Patient(id="opted")), "test")
 
 
 def _learnt_from(site):
@@ -74,6 +76,17 @@ def test_erasures_and_opt_outs_outlive_a_restore(site, backup, place, tmp_path):
     assert restore(backup, SECRET, home, True, ledgers, "test").erased == 1
     assert holders(home, "ERASED1") == []
     assert _learnt_from(Site(home)) == ["KEPT1"]
+
+
+def test_of_two_ledgers_the_newest_wish_holds(site, backup, tmp_path):
+    her = Patient(id="opted")
+    opt_out(site, identities_of(site, her), "test")
+    opt_in(site, her, "test")
+    restore(backup, SECRET, tmp_path / "new", False, [], "test")
+    opt_out(moved := Site(tmp_path / "new"), identities_of(moved, her), "test")
+    later = back_up(moved, tmp_path / "later.backup", SECRET, True, "test").path
+    restore(later, SECRET, tmp_path / "last", False, [site.home / "withdrawals.jsonl"], "test")
+    assert sorted(_learnt_from(Site(tmp_path / "last"))) == ["ERASED1", "KEPT1"]
 
 
 def test_a_restore_keeps_what_waits_and_needs_no_pictures_in_place(site, backup, tmp_path):

@@ -5,6 +5,7 @@ import sys
 import cv2
 import pytest
 
+from agent.cli.options import actor
 from tests.support.images import save, study
 from tests.support.running import RunningCoordinator, densa, densa_json
 
@@ -155,7 +156,7 @@ def test_a_changed_setting_is_audited(site):
     done = densa("config", "set", "policy.min_cohort", "2", "--home", site.home)
     assert "so few patients" in done.stderr
     (entry,) = site.audit.entries("setting_changed")
-    assert entry["details"] == {"name": "policy.min_cohort", "value": "2"}
+    assert entry["details"] == {"name": "policy.min_cohort", "value": "2", "by": actor()}
 
 
 def test_a_forced_model_is_marked(desk):

@@ -140,6 +140,13 @@ def test_the_worklist_filters_pages_and_gives_away_nothing_that_is_withheld(site
     assert (listed("borderline", "P0"), listed("all", "%")) == (["000"], [])
 
 
+def test_a_search_says_when_it_shows_only_some(site):
+    for number in range(201):
+        enter(site, f"MG{number:03}", "her")
+    cut = [worklist(site, "all", text, "", "test").is_cut for text in ("MG", "MG1", "")]
+    assert cut == [True, False, False]
+
+
 def test_a_read_waits_for_no_writer_and_is_audited_all_the_same(desk):
     from agent.workflows.showing import show
 

@@ -1,21 +1,29 @@
 """Erasure, opt-out and retention."""
 
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from agent.workflows import erasure
 from agent.workflows.ingest import import_files
+from agent.workflows.kinds import WITHDRAWN
+from agent.workflows.monitor.alerts import alerts_of
+from agent.workflows.opting_out import opt_out
 from agent.workflows.patients import merge_patients
+from agent.workflows.persons import identities_of
 from agent.workflows.retention import expire
 from birads.header import Patient
+from birads.manifest import Manifest
 from birads.split import Split
 from enrollment.scopes import Role
 from federation.shelf import Shelf
+from inference.bundle import Bundle
 from store.database import timestamp
 from store.queue import Priority
 from store.site.spool import Arrival
+from store.site.withdrawals import LEDGER, Wish, write_ledger
 from tests.support.images import enter, save, today
 from tests.support.ris import C, a40, densities, label, oru, tell
 from tests.support.running import densa, densa_json
@@ -26,7 +34,7 @@ JOB = "a" * 12
 
 
 def _erase(site, *ids):
-    persons = [erasure.identities_of(site, Patient.parse(each)) for each in ids]
+    persons = [identities_of(site, Patient.parse(each)) for each in ids]
     return erasure.erase(site, persons, "test")
 
 
@@ -102,7 +110,7 @@ def test_another_patient_keeps_her_images_and_her_accession_number(site):
 def test_a_wish_may_come_before_her_first_image(desk):
     site = desk.site
     _erase(site, "gone")
-    erasure.opt_out(site, erasure.identities_of(site, Patient(id="out")), "test")
+    opt_out(site, identities_of(site, Patient(id="out")), "test")
     assert desk.take(today("G", PatientID="gone", IssuerOfPatientID="HOSP")) is None
     result = desk.take(today("O", PatientID="out", IssuerOfPatientID="HOSP"))
     label(site, {"O": "c"})
@@ -119,6 +127,7 @@ def test_an_erasure_that_was_cut_short_is_finished(site, monkeypatch):
         with pytest.raises(ZeroDivisionError):
             _erase(site, "her")
     erasure.enforce(site)
+    erasure.scrub(site)
     assert holders(site.home, "CUTSHORT") == []
 
 
@@ -141,3 +150,79 @@ def test_retention_deletes_old_studies_and_blocks_nobody(site, decoders, tmp_pat
     assert len(list((site.home / "pictures").rglob("*.png"))) == 1
     assert site.db.value("SELECT (SELECT count(*) FROM labels) + count(*) FROM identities") == 0
     assert all(is_news for *_, is_news in import_files(site, decoders, files))
+
+
+def test_erasing_a_stored_patient_blocks_no_other_issuers_patient_with_her_id(desk):
+    site = desk.site
+    enter(site, "HERS", "4711")
+    merge_patients(site, Patient(id="4712"), Patient(id="4711"), source="command")
+    for _ in range(2):
+        _erase(site, "4711")
+    assert desk.take(today("AGAIN", PatientID="4711")) is None
+    assert desk.take(today("OTHER", PatientID="4711", IssuerOfPatientID="CLINIC"))
+    assert erasure.enforce(site) == 0
+
+
+def test_an_id_without_images_is_erased_under_every_issuer(site):
+    site.settings_file.change({"labels.language": "en"})
+    for issuer in ("HOSP", "CLINIC"):
+        enter(site, issuer, "other" + issuer, issuer=issuer)
+    tell(site, oru(C, accession="FIRST", patient="4711^^^HOSP"))
+    assert _erase(site, "4711")[0].labels == 1
+    tell(site, oru(C, accession="SECOND", patient="4711^^^HOSP"))
+    assert site.db.value("SELECT count(*) FROM labels") == 0
+
+
+def _used_by_a_job(site, name):
+    patient = site.patients.of_study(enter(site, name.upper(), name))
+    site.db.execute("INSERT INTO job_patients VALUES (?, ?, 'train')", [JOB, patient])
+    Shelf(site.shelf).save_predictions(JOB, "validation", {"grades": np.zeros(1)})
+
+
+def test_a_model_that_started_from_hers_is_listed(site, bundle):
+    _used_by_a_job(site, "her")
+    first = Bundle.read(bundle)
+    ids = [site.models.add(first, None, unsigned=True)]
+    site.db.execute("UPDATE models SET job = ?", [JOB])
+    fields = {name: value for name, value in first.manifest if name not in ("id", "notice")}
+    for start in (first.manifest.files["weights.safetensors"], "0" * 64):
+        training = first.manifest.training.model_copy(
+            update={"job": {"weights": f"sha256:{start}"}}
+        )
+        manifest = Manifest.seal(**fields | {"training": training}).model_dump_json().encode()
+        later = Bundle.of(first.files | {"manifest.json": manifest})
+        ids.append(site.models.add(later, None, unsigned=True))
+    assert _erase(site, "her")[0].models == ids[:2]
+
+
+@pytest.mark.parametrize("way", ["merge", "ledger"])
+def test_an_opt_out_that_reaches_her_indirectly_takes_her_out_of_jobs(site, way):
+    _used_by_a_job(site, "her")
+    if way == "merge":
+        opt_out(site, identities_of(site, Patient(id="old")), "test")
+        merge_patients(site, Patient(id="old"), Patient(id="her"), source="command")
+    else:
+        patients = tuple(identities_of(site, Patient(id="her")))
+        wish = Wish(id="1", at=timestamp(), action="opt_out", patients=patients)
+        write_ledger(site.home / LEDGER, [wish])
+        erasure.enforce(site)
+    assert Shelf(site.shelf).predictions(JOB, "validation") is None
+    assert site.facts.get(WITHDRAWN)
+
+
+def test_without_room_an_erasure_waits_and_says_so(site, monkeypatch):
+    enter(site, "NOROOM", "her")
+    _erase(site, "her")
+    with monkeypatch.context() as patch:
+        patch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=1000))
+        assert erasure.enforce(site) == 0
+        assert erasure.scrub(site) in [each.problem for each in alerts_of(site)]
+    assert (erasure.scrub(site), alerts_of(site), holders(site.home, "NOROOM")) == (None, [], [])
+
+
+def test_erasure_deletes_what_a_killed_check_of_a_backup_left(site):
+    enter(site, "UNPACKED", "her")
+    (site.home / ".restore").mkdir()
+    site.db.copy_to(site.home / ".restore/densa.db")
+    densa("erase", "her", "--home", site.home)
+    assert holders(site.home, "UNPACKED") == []

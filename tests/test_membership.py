@@ -6,9 +6,11 @@ from datetime import UTC, datetime, timedelta
 import httpx
 import pytest
 
+from agent.workflows import clock
 from agent.workflows.enrol import enrol, keep_keys_current, member_of, rotate_key
 from agent.workflows.monitor.alerts import alerts_of
 from agent.workflows.rotation import rotate_authority
+from birads.dates import booted_at
 from birads.errors import DensaError, RefusedError
 from enrollment import throttle
 from enrollment.calling import trusting
@@ -147,3 +149,13 @@ def test_a_token_warns_before_it_expires(site):
     assert alerts_of(site) == []
     site.db.execute("UPDATE tokens SET created_at = '2020-01-01T00:00:00+00:00'")
     assert [each.problem[:24] for each in alerts_of(site)] == ["The token viewer expires"]
+
+
+def test_an_earlier_agreement_with_the_coordinator_does_not_vouch_for_a_step(member, monkeypatch):
+    watch, later = clock.ClockWatch(member), booted_at() + 1000 * 86400
+    clock.note_skew(member, 0)
+    monkeypatch.setattr(clock, "booted_at", lambda: later)
+    watch.step()
+    assert clock.is_in_doubt(member)
+    clock.note_skew(member, 0)
+    assert not clock.is_in_doubt(member)

@@ -14,7 +14,7 @@ from birads.errors import DensaError, InputError, NotFoundError
 from birads.manifest import Manifest
 from dicom_bridge.peer import Peer
 from enrollment.invitation import Invitation
-from federation.job import Job, load_job, parse_job, presets
+from federation.job import Job, load_job, presets
 from federation.protocol import Output, Parcel, Reply
 
 JSON = st.recursive(
@@ -40,8 +40,17 @@ def test_a_cut_off_invitation_is_named_as_such(length):
         Invitation.decode(INVITATION.encode()[:length])
 
 
+@pytest.fixture
+def parse_job(tmp_path):
+    def parse(text):
+        (tmp_path / "job.toml").write_bytes(text)
+        return load_job(str(tmp_path / "job.toml"))
+
+    return parse
+
+
 @given(st.sampled_from([*Job.model_fields, "methods.fedprox"]), JSON, st.booleans())
-def test_any_value_in_a_job(key, value, has_base):
+def test_any_value_in_a_job(parse_job, key, value, has_base):
     with suppress(DensaError):
         job = parse_job(
             f"{key} = {json.dumps(value)}".encode() + b"\nbase='challenge-1'" * has_base
@@ -69,7 +78,7 @@ def test_any_value_in_a_job(key, value, has_base):
     ],
     ids=lambda value: str(value)[:20],
 )
-def test_a_bad_job_names_its_fault(text, cause):
+def test_a_bad_job_names_its_fault(parse_job, text, cause):
     with pytest.raises(InputError, match=cause):
         parse_job(text)
 

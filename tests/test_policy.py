@@ -7,6 +7,7 @@ import pytest
 
 from agent.workflows import erasure
 from agent.workflows.consent import accept_policy, jobs_asked, why_unaccepted
+from agent.workflows.opting_out import opt_out
 from agent.workflows.site_data import StoredSiteData
 from agent.workflows.steward import SiteSteward
 from birads.errors import InputError
@@ -143,7 +144,7 @@ def test_one_patient_cannot_be_found_by_subtraction_and_fails_no_round(member, l
     if loss == "erased":
         erasure.erase(member, [[example.patient]], "test")
     elif loss == "opted out":
-        erasure.opt_out(member, [example.patient], "test")
+        opt_out(member, [example.patient], "test")
     elif loss == "damaged":
         (member.home / "pictures" / place_of(example.picture)).write_bytes(b"damaged")
     else:

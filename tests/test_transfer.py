@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from federation.arrays import shapes_of, to_bytes
+from federation.arrays import to_bytes
 from federation.job_keys import Transfer
 from federation.transfer import MalformedError, compress, expand
 
@@ -19,7 +19,7 @@ def _changes(seed, shape=(64, 65), scale=1e-9):
 def test_the_largest_changes_travel_in_a_tenth_of_the_bytes():
     changes = _changes(0, (256, 256))
     sent, _ = compress(changes, {}, TENTH)
-    arrived = expand(sent, shapes_of(changes), TENTH)["w"]
+    arrived = expand(sent, {"w": changes["w"].shape}, TENTH)["w"]
     largest = abs(changes["w"]) >= np.quantile(abs(changes["w"]), 0.875)
     assert ((arrived != 0) == largest).all()
     assert arrived[largest] == pytest.approx(changes["w"][largest], rel=1e-3, abs=0)
@@ -28,7 +28,9 @@ def test_the_largest_changes_travel_in_a_tenth_of_the_bytes():
 
 def test_a_small_array_such_as_a_head_travels_whole():
     sent, left = compress(changes := _changes(0, (1, 1664), 1), {}, TENTH)
-    assert expand(sent, shapes_of(changes), TENTH)["w"] == pytest.approx(changes["w"], abs=2e-3)
+    assert expand(sent, {"w": changes["w"].shape}, TENTH)["w"] == pytest.approx(
+        changes["w"], abs=2e-3
+    )
     assert abs(left["w"]).max() < 2e-3
 
 

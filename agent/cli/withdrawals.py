@@ -7,11 +7,11 @@ import typer
 
 from agent.cli.options import Home, Json, actor, open_site
 from agent.terminal import print_json, say, warn
-from birads.errors import InputError, LimitError
+from birads.errors import DensaError, InputError, LimitError
 
 if TYPE_CHECKING:
     from agent.home.site import Site
-    from agent.workflows.erasure import Erasure
+    from agent.workflows.contributions import Contribution
     from birads.header import Patient
 
 app, wishes = typer.Typer(), typer.Typer()
@@ -40,11 +40,12 @@ def erase(
     """Remove patients' images, labels and results for good, and store none of theirs again."""
     from agent.home.layout import REPLACED
     from agent.workflows import erasure
-    from agent.workflows.backup import clear_stage
+    from agent.workflows.backup import clear_stages
+    from agent.workflows.contributions import survey
 
     site = open_site(home)
     persons = _persons(site, patients, accession)
-    found = [erasure.survey(site, each) for each in persons]
+    found = [survey(site, each) for each in persons]
     if not dry_run:
         if sys.stdin.isatty() and not yes:
             studies = sum(each.studies for each in found)
@@ -52,13 +53,15 @@ def erase(
                 f"Erase {len(found)} patients, with {studies} studies?", abort=True, err=True
             )
         found = erasure.erase(site, persons, actor())
-        if not clear_stage(site.home):
-            warn("A backup is running, and may hold her. A restore erases her again.")
+        if not clear_stages(site.home):
+            warn("A backup or its check is running, and may hold her. A restore erases her again.")
         for folder in site.home.glob(f"{REPLACED}*"):
             warn(f"{folder} holds the data from before a restore, and is untouched. Delete it.")
     _tell(found, "Would erase" if dry_run else "Erased", as_json)
     if not (dry_run or as_json):
         say("Results that were sent to PACS or the RIS stay there. Backups still hold her.")
+    if not dry_run and (obstacle := erasure.scrub(site)):
+        raise DensaError(obstacle, "Make room. The daemon then finishes it, as does this command.")
 
 
 @wishes.command()
@@ -75,24 +78,25 @@ def opt_out(
     home: Home, patients: Several = None, accession: Accessions = None, as_json: Json = False
 ) -> None:
     """Keep patients out of training and evaluation from now on. They still get results."""
-    from agent.workflows import erasure
+    from agent.workflows import opting_out
 
     site = open_site(home)
-    found = [erasure.opt_out(site, each, actor()) for each in _persons(site, patients, accession)]
+    persons = _persons(site, patients, accession)
+    found = [opting_out.opt_out(site, each, actor()) for each in persons]
     _tell(found, "Kept, but left out of research:", as_json)
 
 
 @wishes.command("opt-in")
 def opt_in(patient: One, home: Home) -> None:
     """Undo an opt-out."""
-    from agent.workflows import erasure
+    from agent.workflows import opting_out
 
-    erasure.opt_in(open_site(home), _patient(patient), actor())
+    opting_out.opt_in(open_site(home), _patient(patient), actor())
     say("She counts for training and evaluation again.")
 
 
 def _persons(site: "Site", ids: list[str] | None, accessions: list[str] | None) -> list[list[str]]:
-    from agent.workflows.erasure import identities_by_accession, identities_of
+    from agent.workflows.persons import identities_by_accession, identities_of
 
     if not (ids or accessions):
         raise typer.BadParameter("Give a patient's ID, or --accession.")
@@ -110,7 +114,7 @@ def _patient(text: str) -> "Patient":
     return patient
 
 
-def _tell(found: "list[Erasure]", verb: str, as_json: bool) -> None:
+def _tell(found: "list[Contribution]", verb: str, as_json: bool) -> None:
     if as_json:
         print_json(found)
         return

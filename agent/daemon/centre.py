@@ -33,7 +33,7 @@ class _Console:
         centre, http = self._centre, self._centre.live_settings.http
         if self._renew:
             self._renew()
-        elif centre.users.exist() or centre.live_settings.console.trusted_proxies:
+        elif centre.has_console():
             app, tls = create_centre_console(centre), tls_files(centre.home, http)
             server = serving(app, http.host, http.port, tls, "http.port in coordinator.toml")
             self._renew = self._stack.enter_context(server)

@@ -6,9 +6,9 @@ from functools import partial
 
 from agent.daemon.lifecycle import Workers
 from agent.home.site import Site
-from agent.workflows.backup import clear_stage
+from agent.workflows.backup import clear_stages
 from agent.workflows.clock import ClockWatch
-from agent.workflows.erasure import enforce
+from agent.workflows.erasure import enforce, scrub
 from agent.workflows.labels.importing import forget_subgroups
 from agent.workflows.monitor.alerts import alerts_of
 from agent.workflows.monitor.codes import Code
@@ -48,7 +48,8 @@ def keep_house(site: Site, workers: Workers) -> None:
 
     def enforce_erasures() -> None:
         enforce(site)
-        clear_stage(site.home)
+        clear_stages(site.home)
+        scrub(site)
 
     workers.repeat(ClockWatch(site).step, 1)
     workers.repeat(site.reads.flush, 1)

@@ -9,9 +9,8 @@ from typing import Self
 
 from agent import processes
 from agent.home.site import Site
-from agent.workflows.consent import why_unaccepted
+from agent.workflows.consent import hindrance, why_unaccepted
 from agent.workflows.kinds import CONNECTION, CUT_OFF_SINCE, TASK, TRAINER_FAULT, WITHDRAWN
-from agent.workflows.steward import hindrance
 from store.database import timestamp
 
 log = logging.getLogger(__name__)

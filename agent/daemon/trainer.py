@@ -87,11 +87,12 @@ def train(site: Site) -> None:
     connection.serve(client.app(), goes_on, changed)
 
 
-def _note(site: Site, state: str, skew: float) -> None:
+def _note(site: Site, state: str, skew: float | None) -> None:
     since = None if state == CONNECTED else site.facts.get(CUT_OFF_SINCE) or timestamp()
     site.facts.set(CUT_OFF_SINCE, since)
     site.facts.set(CONNECTION, state)
-    note_skew(site, skew)
+    if skew is not None:
+        note_skew(site, skew)
 
 
 def _end_after(seconds: float) -> None:

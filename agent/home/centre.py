@@ -67,6 +67,10 @@ class Centre:
         sites = self.sites.active() if self.is_running() else []
         return [site.name for site in sites if (site.seen_at or "") > since]
 
+    def has_console(self) -> bool:
+        """Whether someone could sign in."""
+        return self.users.exist() or bool(self.live_settings.console.trusted_proxies)
+
     def is_running(self) -> bool:
         return is_held(self.lock)
 

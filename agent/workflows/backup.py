@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 CONTENTS = "backup.json"
 STAGE = ".backup"
+RESTORE_STAGE, RESTORE_LOCK = ".restore", "restore.lock"
 MIN_PASSPHRASE = 12
 
 _LOCK = "backup.lock"
@@ -84,15 +85,13 @@ def back_up(
     return Backup(target, target.stat().st_size, count + found, len(wanted) - found)
 
 
-def clear_stage(home: Path) -> bool:
-    """Delete what a killed backup has left. Return False if one is still running."""
-    if (home / STAGE).exists():
-        try:
-            with lock.exclusive(home / _LOCK):
-                shutil.rmtree(home / STAGE, ignore_errors=True)
-        except RefusedError:
-            return False
-    return True
+def clear_stages(home: Path) -> bool:
+    """Delete what a killed backup or restore has left. Return False if one is still running."""
+    stages = {home / STAGE: _LOCK, home / RESTORE_STAGE: RESTORE_LOCK}
+    for stage in filter(Path.exists, stages):
+        with suppress(RefusedError), lock.exclusive(home / stages[stage]):
+            shutil.rmtree(stage, ignore_errors=True)
+    return not any(map(Path.exists, stages))
 
 
 @contextmanager

@@ -1,12 +1,12 @@
 """Notice when the host's clock steps, or differs from the coordinator's."""
 
 import logging
-import time
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 
 from agent.home.site import Site
 from agent.workflows.kinds import CLOCK_STEP, SKEW
+from birads.dates import booted_at
 from store.audit import Audit
 from store.database import timestamp
 
@@ -23,15 +23,15 @@ class Steps:
 
     def __init__(self, audit: Audit, adapt: Callable[[int], None] = lambda _: None) -> None:
         self._audit, self._adapt = audit, adapt
-        self._offset = _offset()
+        self._booted_at = booted_at()
 
     def notice(self) -> None:
-        seconds = round((now := _offset()) - self._offset)
+        seconds = round((now := booted_at()) - self._booted_at)
         if abs(seconds) > TOLERANCE_SECONDS:
             log.warning("This host's clock has been set %s.", _step(seconds))
             self._adapt(seconds)
             self._audit.record(_STEPPED, seconds=seconds)
-        self._offset = now
+        self._booted_at = now
 
 
 class ClockWatch:
@@ -41,7 +41,9 @@ class ClockWatch:
         self._release_jobs()
 
     def _adapt(self, seconds: int) -> None:
-        self._site.facts.set(CLOCK_STEP, {"seconds": seconds, "at": timestamp()})
+        with self._site.db.transaction():
+            self._site.facts.set(CLOCK_STEP, {"seconds": seconds, "at": timestamp()})
+            self._site.facts.set(SKEW, None)  # until the trainer has measured it anew
         self._release_jobs()
 
     def _release_jobs(self) -> None:
@@ -88,11 +90,6 @@ def _is_recent(moment: str) -> bool:
 
 def _doubt(seconds: float) -> str:
     return f"This host's clock was set {_step(seconds)}, so it may have a skew."
-
-
-def _offset() -> float:
-    """The boot time clock also counts while the host is suspended, which is no step."""
-    return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
 def _step(seconds: float) -> str:

@@ -1,5 +1,6 @@
-"""The acceptance of a site's policy, and its jobs as those who approve them see them."""
+"""Whether a site may take part now, and its jobs as those who approve them see them."""
 
+import shutil
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,6 +10,8 @@ from federation.job import Job
 from federation.policy import Policy
 from federation.refusals import Refusal
 from store.site.consents import JobRequest
+
+_LEAST_FREE_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,14 @@ def why_unaccepted(site: Site) -> str | None:
         keys = ", ".join(f"policy.{key}" for key in wider)
         return f"The policy allows more than the one that was accepted ({keys}), so nothing leaves."
     return None
+
+
+def hindrance(site: Site) -> str | None:
+    """What the site waits for before it connects, since it could not audit what it sends."""
+    if site.db.is_damaged:
+        return "waits for the database to be restored"
+    is_full = shutil.disk_usage(site.home).free < _LEAST_FREE_BYTES
+    return "waits for room on the disk" if is_full else None
 
 
 def jobs_asked(site: Site) -> list[Asked]:

@@ -43,7 +43,7 @@ def keep_keys_current(site: Site) -> None:
     with _changing_keys(site), member_of(site) as member:
         if member.is_rotating:  # the coordinator may know only the new key by now
             _rotate(site, member)
-        if member.renew_trust():
+        if member.renew_trust(partial(_record, site, "public_key", member.membership.address)):
             site.audit.record("trust_renewed", coordinator=member.membership.address)
         days = site.live_settings.federation.key_days
         if datetime.now(UTC) >= member.membership.key_due_at(site.keys, days):

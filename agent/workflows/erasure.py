@@ -1,136 +1,78 @@
-"""A patient's wishes: to be erased, or to be left out of research."""
+"""Erase a patient, and keep her erased."""
 
 import secrets
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 
 from agent.home.site import Site
-from agent.workflows.kinds import ASSESS, SCRUB_DUE, WITHDRAWN
+from agent.workflows.contributions import Contribution, leave_jobs, survey
+from agent.workflows.kinds import ASSESS, SCRUB_DUE
+from agent.workflows.persons import spellings_of
 from birads.errors import NotFoundError
 from birads.header import Patient
-from birads.split import Split
-from federation.shelf import Shelf
-from store.site.removal import Holdings
+
+SCRUB_WAITS = (
+    "An erasure is not finished: writing the database anew needs {:,.0f} MB more on the disk."
+)
 
 
-@dataclass(frozen=True)
-class Erasure:
-    """``models`` have learnt from her, or were calibrated with her, or come from one that has.
-    ``jobs`` have used her so, whether or not their model came to this site."""
-
-    identities: int
-    studies: int
-    images: int
-    labels: int
-    results: int
-    models: list[str]
-    jobs: list[str]
-
-
-def identities_of(site: Site, given: Patient) -> list[str]:
-    """Her pseudonyms. An ID without images is also taken under whichever issuer may come."""
-    (own,) = site.patients.resolve(given)
-    bare = site.withdrawals.bare(given.id)
-    is_open = not site.patients.is_known(own) and not site.patients.is_known(bare)
-    is_open = is_open and given.issuer not in filter(None, site.patients.issuers())
-    return [*dict.fromkeys(site.patients.identities(own) + [bare] * is_open)]
-
-
-def identities_by_accession(site: Site, accession: str) -> list[str]:
-    studies = site.studies.with_accession(accession.strip())
-    persons = {site.patients.of_study(uid) for uid in studies}
-    found = {frozenset(site.patients.identities(each)) for each in persons if each}
-    if len(found) != 1 or None in persons:
-        raise NotFoundError(
-            "That accession number is not of exactly one stored patient.", "Give her ID instead."
-        )
-    return sorted(found.pop())
-
-
-def survey(site: Site, patients: Collection[str]) -> Erasure:
-    return _account(site, patients, site.removal.holdings(patients))
-
-
-def erase(site: Site, persons: Sequence[Collection[str]], by: str) -> list[Erasure]:
+def erase(site: Site, persons: Sequence[Collection[str]], by: str) -> list[Contribution]:
+    """`scrub` finishes it."""
     erasures = []
     for patients in persons:
-        holdings = site.removal.holdings(patients)
-        erasures.append(found := _account(site, patients, holdings))
+        erasures.append(found := survey(site, patients))
+        names = [*map(site.withdrawals.name, site.removal.holdings(patients).names)]
+        names += filter(site.patients.is_known, patients)
         with site.db.transaction():
-            site.withdrawals.note("erase", patients, map(site.withdrawals.name, holdings.names))
+            site.withdrawals.note("erase", patients, names)
             site.audit.record("patient_erased", by=by, **vars(found))
+        with site.db.transaction():
+            leave_jobs(site, patients)
+            for uid in site.removal.remove_patients(patients):
+                site.queue.put(ASSESS, uid)
             site.facts.set(SCRUB_DUE, secrets.token_hex(8))
-        _remove(site, patients)
     _clear_spool(site)
-    _scrub(site)
     return erasures
 
 
 def enforce(site: Site) -> int:
-    """Erase whoever should be gone and is not: after a crash, a restore, or a later merge.
+    """Apply the wishes that a crash, a restore or a later merge has left undone.
 
-    Return how many IDs that were.
+    Return how many IDs were erased.
     """
-    if any(wish.action == "erase" for wish in site.withdrawals.catch_up()):
-        site.facts.set(SCRUB_DUE, secrets.token_hex(8))
-        site.removal.remove_labels(site.withdrawals.admits)
+    wishes = site.withdrawals.catch_up()
+    for patient in {each for wish in wishes if wish.action == "opt_out" for each in wish.patients}:
+        leave_jobs(site, site.patients.identities(patient))
+    if any(wish.action == "erase" for wish in wishes):
+        with site.db.transaction():
+            site.removal.remove_labels(site.withdrawals.admits)
+            site.facts.set(SCRUB_DUE, secrets.token_hex(8))
         _clear_spool(site)
     if left := site.removal.remains(site.withdrawals.patients("erased")):
         persons = {frozenset(site.patients.identities(each)) for each in left}
         erase(site, list(persons), "an earlier erasure")
-    _scrub(site)
     return len(left)
+
+
+def scrub(site: Site) -> str | None:
+    """Leave no copy of what was erased in the database's files, or say why that has to wait."""
+    if due := site.facts.get(SCRUB_DUE):
+        if lacking := site.db.lacks_for_scrub():
+            return SCRUB_WAITS.format(lacking / 1e6)
+        site.db.scrub()
+        with site.db.transaction():
+            if site.facts.get(SCRUB_DUE) == due:
+                site.facts.set(SCRUB_DUE, None)
+    return None
 
 
 def readmit(site: Site, given: Patient, by: str) -> None:
     """Take her images and labels again. What was erased stays erased."""
-    patients = [each for each in _spellings(site, given) if site.withdrawals.holds("erased", each)]
+    patients = [e for e in spellings_of(site, given) if site.withdrawals.holds("erased", e)]
     if not patients:
         raise NotFoundError("No patient with this ID was erased.", "Check the ID.")
     with site.db.transaction():
         site.withdrawals.note("readmit", patients, site.withdrawals.names_of(patients))
         site.audit.record("patient_readmitted", by=by)
-
-
-def opt_out(site: Site, patients: Collection[str], by: str) -> Erasure:
-    """Return what is stored of her, all of which stays."""
-    holdings = site.removal.holdings(patients)
-    with site.db.transaction():
-        site.withdrawals.note("opt_out", patients)
-        site.audit.record("patient_opted_out", by=by)
-    _leave_jobs(site, holdings)
-    return _account(site, patients, holdings)
-
-
-def opt_in(site: Site, given: Patient, by: str) -> None:
-    patients = [e for e in _spellings(site, given) if site.withdrawals.holds("opted_out", e)]
-    if not patients:
-        raise NotFoundError("No patient with this ID has opted out.", "Check the ID.")
-    with site.db.transaction():
-        site.withdrawals.note("opt_in", patients)
-        site.audit.record("patient_opted_in", by=by)
-
-
-def _spellings(site: Site, given: Patient) -> set[str]:
-    """Once her images are gone, nothing says which issuer they had."""
-    issuers = [given.issuer] if given.issuer else ["", *site.patients.issuers()]
-    own = {site.withdrawals.bare(given.id), *site.patients.resolve(given)}
-    own |= {site.patients.pseudonym(issuer, given.id) for issuer in issuers}
-    return {each for patient in own for each in site.patients.identities(patient)}
-
-
-def _remove(site: Site, patients: Collection[str]) -> None:
-    _leave_jobs(site, site.removal.holdings(patients))
-    for uid in site.removal.remove_patients(patients):
-        site.queue.put(ASSESS, uid)
-
-
-def _leave_jobs(site: Site, holdings: Holdings) -> None:
-    """The daemon ends a trainer that may hold her inputs, and so deletes its files."""
-    for job in holdings.jobs:
-        Shelf(site.shelf).forget_predictions(job)
-    if holdings.jobs:
-        site.facts.set(WITHDRAWN, secrets.token_hex(8))
 
 
 def _clear_spool(site: Site) -> None:
@@ -143,29 +85,3 @@ def _clear_spool(site: Site) -> None:
         if is_hers or (header is None and any(map(site.withdrawals.blocks_study, studies))):
             site.spool.remove(path.name)
     site.spool.drop_empty_jobs()
-
-
-def _scrub(site: Site) -> None:
-    if due := site.facts.get(SCRUB_DUE):
-        site.db.scrub()
-        with site.db.transaction():
-            if site.facts.get(SCRUB_DUE) == due:
-                site.facts.set(SCRUB_DUE, None)
-
-
-def _account(site: Site, patients: Collection[str], holdings: Holdings) -> Erasure:
-    """A calibration is noted under its model's id, in place of a job's."""
-    used = {job for job, split in holdings.jobs.items() if split != Split.TEST}
-    models: list[str] = []
-    for entry in site.models.entries():
-        if {entry.job, entry.id} & used or entry.parent in models:
-            models.append(entry.id)
-    return Erasure(
-        identities=sum(map(site.patients.is_known, patients)),
-        studies=len(holdings.studies),
-        images=holdings.images,
-        labels=holdings.labels,
-        results=holdings.results,
-        models=models,
-        jobs=sorted(used - {*models}),
-    )

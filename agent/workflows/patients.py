@@ -1,6 +1,7 @@
 """Link two identities of one patient."""
 
 from agent.home.site import Site
+from agent.workflows.contributions import leave_jobs
 from agent.workflows.kinds import ASSESS
 from birads.errors import NotFoundError
 from birads.header import Patient
@@ -17,6 +18,8 @@ def merge_patients(site: Site, *given: Patient, source: str) -> bool:
         if is_news and site.patients.split(survivor):  # a feed also merges those without images
             site.audit.record("patients_merged", source=source)
             _assess_mixed(site, survivor)
+            if site.withdrawals.holds("opted_out", survivor):
+                leave_jobs(site, site.patients.identities(survivor))
         return is_news
 
 

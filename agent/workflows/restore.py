@@ -1,5 +1,6 @@
 """Make a home from a backup. Nothing in the home changes until all of the backup is verified."""
 
+import heapq
 import os
 import shutil
 from collections.abc import Iterator, Sequence
@@ -12,8 +13,8 @@ from tarfile import TarFile
 from agent.home import layout
 from agent.home.either import open_either
 from agent.home.site import Site
-from agent.workflows.backup import CONTENTS, Contents
-from agent.workflows.erasure import enforce
+from agent.workflows.backup import CONTENTS, RESTORE_LOCK, RESTORE_STAGE, Contents
+from agent.workflows.erasure import enforce, scrub
 from agent.workflows.rotation import sign_bundles
 from birads.errors import DensaError, InputError, NotFoundError, RefusedError
 from enrollment.keys import load_key
@@ -22,7 +23,6 @@ from store import archive, lock
 from store.site.pictures import place_of
 from store.site.withdrawals import LEDGER, Wish, read_ledger, write_ledger
 
-_STAGE = ".restore"
 _SETTINGS = (layout.SITE_SETTINGS, layout.COORDINATOR_SETTINGS)
 _NO_BACKUP = InputError("The file holds no backup that this release knows.", "Upgrade Densa.")
 
@@ -68,7 +68,7 @@ def restore(
 ) -> Restored:
     for ledger in (each for each in ledgers if not each.is_file()):
         raise NotFoundError(f"There is no file {ledger}.", f"Name a copy of {LEDGER}.")
-    wishes = [wish for ledger in ledgers for wish in read_ledger(ledger)]
+    wishes = [read_ledger(ledger) for ledger in ledgers]
     _prepare(home)
     if _content(home) and not replace:
         raise RefusedError(
@@ -101,7 +101,7 @@ def _prepare(home: Path) -> None:
 def _content(home: Path) -> list[Path]:
     """Settings first, so that a home that is half taken apart is no home."""
     found = (each for each in home.iterdir() if not each.name.startswith(layout.REPLACED))
-    own = (e for e in found if e.name not in (_STAGE, "lost+found") and e.suffix != ".lock")
+    own = (e for e in found if e.name not in (RESTORE_STAGE, "lost+found") and e.suffix != ".lock")
     return sorted(own, key=lambda each: each.name not in _SETTINGS)
 
 
@@ -111,8 +111,8 @@ def _unpacked(
 ) -> Iterator[tuple[Path, Restored]]:
     _prepare(home)
     busy = RefusedError("A restore into this home is running.", "Wait until it has ended.")
-    with lock.exclusive(home / "restore.lock", busy=busy):
-        shutil.rmtree(stage := home / _STAGE, ignore_errors=True)
+    with lock.exclusive(home / RESTORE_LOCK, busy=busy):
+        shutil.rmtree(stage := home / RESTORE_STAGE, ignore_errors=True)
         stage.mkdir(0o700)
         try:
             with archive.reading(backup, passphrase) as tar:
@@ -165,10 +165,11 @@ def _keep_rotations(home: Path, stage: Path) -> None:
             shutil.copytree(folder, target)
 
 
-def _keep_what_is_newer(home: Path | None, stage: Path, given: list[Wish]) -> None:
+def _keep_what_is_newer(home: Path | None, stage: Path, given: list[list[Wish]]) -> None:
     """Withdrawals, acknowledged objects that still wait, and the key that the coordinator knows."""
     later = read_ledger(home / LEDGER) if home else []
-    write_ledger(stage / LEDGER, [*read_ledger(stage / LEDGER), *later, *given])
+    in_time = heapq.merge(read_ledger(stage / LEDGER), later, *given, key=lambda wish: wish.at)
+    write_ledger(stage / LEDGER, in_time)
     if home is None:
         return
     for path in (home / "spool").glob("*"):
@@ -188,6 +189,7 @@ def _complete(stage: Path, home: Path | None, found: Restored, by: str) -> tuple
     opened.audit.record("restored", by=by, made_at=found.contents.made_at)
     if isinstance(opened, Site):
         erased = enforce(opened)
+        scrub(opened)
         for name in opened.pictures.names():
             place = "pictures" / place_of(name)
             if not (stage / place).exists() and home and (home / place).exists():

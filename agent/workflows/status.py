@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 from agent.home.site import Site
 from agent.workflows.backfill.progress import Progress, progress_of
-from agent.workflows.consent import jobs_asked, why_unaccepted
+from agent.workflows.consent import hindrance, jobs_asked, why_unaccepted
 from agent.workflows.kinds import ALONE, ASSESS, CONNECTION, FAILED_SYNTAXES, LOADED, SKEW, TASK
 from agent.workflows.monitor.alerts import alerts_of, alerts_of_centre, free_bytes
 from agent.workflows.monitor.codes import Alert
 from agent.workflows.monitor.figures import Device, devices_of
-from agent.workflows.steward import hindrance
 from birads.screening import ADMITTED_BY
 from birads.split import TEST_SHARE, Split
 from federation.gate import SENT

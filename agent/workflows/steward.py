@@ -1,6 +1,5 @@
 """What the gate asks of the site: acceptance, approval, and what has left before."""
 
-import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
@@ -13,16 +12,6 @@ from birads.split import Split
 from federation.gate import Steward
 from federation.protocol import Output, Refusal, Reply, Task
 from store.database import timestamp
-
-_LEAST_FREE_BYTES = 16 << 20
-
-
-def hindrance(site: Site) -> str | None:
-    """What the site waits for before it connects, since it could not audit what it sends."""
-    if site.db.is_damaged:
-        return "waits for the database to be restored"
-    is_full = shutil.disk_usage(site.home).free < _LEAST_FREE_BYTES
-    return "waits for room on the disk" if is_full else None
 
 
 class SiteSteward(Steward):

@@ -14,7 +14,7 @@ from birads.density import Density
 from birads.errors import InputError
 from birads.header import Patient
 from birads.result import Result
-from store.site.worklist import Line
+from store.site.worklist import MAX_FOUND, Line
 
 Filter = Literal["all", "not_assessed", "borderline", "disagreement"]
 
@@ -45,22 +45,26 @@ class Row:
 
 @dataclass(frozen=True)
 class Page:
-    """``older`` is the reference from which the next page goes on."""
+    """``older`` is the reference from which the next page goes on. A search that ``is_cut``
+    may match more studies than it shows."""
 
     rows: list[Row]
     older: str | None
+    is_cut: bool
 
 
 def worklist(site: Site, only: Filter, text: str, after: str, by: str) -> Page:
     count = PAGE if only == "all" else LOOKED_AT
-    lines = site.worklist.lines(count + 1, after, _search(site, text) if text else None)
+    found = _search(site, text) if text else None
+    lines = site.worklist.lines(count + 1, after, found)
     chosen, last = [], None
     for last in lines[:count]:
         chosen += [last] * _passes(site, last, only)
         if len(chosen) == PAGE:
             break
     older = last.reference if last and last is not lines[-1] else None
-    return Page(rows_of(site, chosen, by, site.live_settings.console.worklist_densities), older)
+    rows = rows_of(site, chosen, by, site.live_settings.console.worklist_densities)
+    return Page(rows, older, len(found or ()) >= MAX_FOUND)
 
 
 def rows_of(site: Site, lines: list[Line], by: str, uncovers: bool) -> list[Row]:

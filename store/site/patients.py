@@ -50,7 +50,7 @@ class Patients:
             used = self._db.stream("SELECT split FROM job_patients WHERE patient = ?", [patient])
             self._share_split(self.identities(patient), [split for (split,) in used])
         bare = self.pseudonym("", header.patient.id)
-        if len(self.identities(bare)) > 1 and not self.is_known(bare):
+        if len(self.identities(bare)) > 1 and not self.has_had_images(bare):
             with suppress(InputError):  # an image is never refused for this
                 self.merge(patient, bare, _SAME_ID)
 
@@ -61,6 +61,11 @@ class Patients:
 
     def is_known(self, patient: str) -> bool:
         return bool(self._db.value("SELECT 1 FROM patients WHERE pseudonym = ?", [patient]))
+
+    def has_had_images(self, patient: str) -> bool:
+        """An erasure keeps that among her names, or her ID would then stand for any issuer's."""
+        sql = "SELECT 1 FROM withdrawals WHERE kind = 'name' AND token = ?"
+        return self.is_known(patient) or bool(self._db.value(sql, [patient]))
 
     def issuers(self) -> list[str]:
         """Those of the images' patient IDs. An empty one stands for images that name none."""

@@ -6,6 +6,7 @@ brings a patient back. It holds keyed hashes only.
 
 import secrets
 from collections.abc import Callable, Iterable
+from itertools import dropwhile
 from pathlib import Path
 from typing import Literal
 
@@ -38,7 +39,8 @@ _LINKED = """
 
 
 class Wish(Value):
-    """``names`` are hashes of her accession numbers and study UIDs, which labels come under."""
+    """``names`` are hashes of her accession numbers and study UIDs, which labels come under,
+    and those of her pseudonyms that had images."""
 
     format: Literal[1] = 1
     id: str
@@ -88,9 +90,12 @@ class Withdrawals:
             self.catch_up()
 
     def catch_up(self) -> list[Wish]:
-        """Take over what the ledger has and the database lacks, and return that."""
+        """Take over what the ledger has and the database lacks, and return that.
+
+        Later wishes are applied again after it, so that the newest holds.
+        """
         applied = {each for (each,) in self._db.stream("SELECT id FROM applied_wishes")}
-        wishes = [wish for wish in read_ledger(self._ledger) if wish.id not in applied]
+        wishes = list(dropwhile(lambda wish: wish.id in applied, read_ledger(self._ledger)))
         for wish in wishes:
             kind, holds = _CHANGES[wish.action]
             rows = [(kind, each) for each in wish.patients] + [("name", e) for e in wish.names]
@@ -102,7 +107,7 @@ class Withdrawals:
                     rows,
                 )
                 self._db.execute("INSERT OR IGNORE INTO applied_wishes VALUES (?)", [wish.id])
-        return wishes
+        return [wish for wish in wishes if wish.id not in applied]
 
     def names_of(self, patients: Iterable[str]) -> set[str]:
         """Those that were blocked with these patients."""
@@ -129,7 +134,7 @@ class Withdrawals:
             self._db.execute("INSERT OR IGNORE INTO withdrawals VALUES ('opted_out', ?)", [own])
 
     def _is_open(self, own: str, bare: str) -> bool:
-        return not (self._patients.is_known(own) or self._patients.is_known(bare))
+        return not any(map(self._patients.has_had_images, (own, bare)))
 
     def blocks_study(self, uid: str | None) -> bool:
         return bool(uid) and self._has("name", self.name(uid or ""))

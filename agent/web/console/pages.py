@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from datetime import datetime
 from http import HTTPStatus
 from importlib import resources
 from typing import Any
@@ -13,6 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from agent.terminal import kappa, size
+from birads.dates import local_minute
 from birads.errors import DensaError, NotFoundError
 from birads.manifest import notice
 
@@ -76,10 +76,6 @@ def _prose(text: object) -> Markup:
     return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
 
 
-def _local(moment: str | None) -> str:
-    return f"{datetime.fromisoformat(moment).astimezone():%Y-%m-%d %H:%M}" if moment else ""
-
-
 def _percent(share: float | None) -> str:
     return "undefined" if share is None else f"{share:.0%}"
 
@@ -94,7 +90,7 @@ _TEMPLATES = Environment(
 )
 _TEMPLATES.filters |= {
     "prose": _prose,
-    "local": _local,
+    "local": local_minute,
     "percent": _percent,
     "kappa": kappa,
     "size": size,

@@ -78,6 +78,9 @@ def _site_checks(site: Site, deep: bool) -> Iterator[tuple[str, Check]]:
 def _centre_checks(centre: "Centre") -> Iterator[tuple[str, Check]]:
     yield "disk", partial(host.disk, centre.home, ROUND_BYTES)
     yield "ports", partial(host.port, "address", centre.listen_address, centre.is_running())
+    if centre.has_console():
+        address = centre.settings.http.host, centre.settings.http.port
+        yield "ports", partial(host.port, "http.port", address, centre.is_running())
 
 
 def _run(name: str, check: Check) -> Iterator[Finding]:

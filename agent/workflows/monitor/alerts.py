@@ -8,17 +8,20 @@ from typing import TYPE_CHECKING
 from agent.home.site import Site
 from agent.workflows import clock
 from agent.workflows.consent import why_unaccepted
+from agent.workflows.erasure import SCRUB_WAITS
 from agent.workflows.kinds import (
     CONNECTION,
     CUT_OFF_SINCE,
     DAEMON_FAULT,
     LAST_PUSHED,
     LOADED,
+    SCRUB_DUE,
     TRAINER_FAULT,
 )
 from agent.workflows.monitor.codes import Alert, Code
 from agent.workflows.monitor.expiry import terms_of
 from agent.workflows.monitor.figures import devices_of
+from birads.dates import local_minute
 from store import lock
 
 if TYPE_CHECKING:
@@ -72,6 +75,8 @@ def _of_storage(site: Site) -> Iterator[Alert]:
         )
     elif free < daily * _FILLING_DAYS:
         yield Alert.of(Code.DISK_FILLING, f"The disk will be full in {free / daily:.0f} days.")
+    if lacking := site.facts.get(SCRUB_DUE) and site.db.lacks_for_scrub():
+        yield Alert.of(Code.DISK_FULL, SCRUB_WAITS.format(lacking / 1e6))
     if count := site.pictures.count_damaged():
         yield Alert.of(Code.PICTURES_DAMAGED, f"Stored pictures are damaged or lost: {count}.")
 
@@ -93,11 +98,11 @@ def _of_feeds(site: Site) -> Iterator[Alert]:
     limits = site.live_settings.monitor
     pushed, labelled = site.facts.get(LAST_PUSHED), site.labels.last_recorded()
     if limits.images_quiet_hours and _is_older(pushed, hours=limits.images_quiet_hours):
-        yield Alert.of(Code.IMAGES_STOPPED, f"PACS has sent no image since {_minute(pushed)}.")
+        yield Alert.of(Code.IMAGES_STOPPED, f"PACS has sent no image since {local_minute(pushed)}.")
     if limits.labels_quiet_days and _is_older(labelled, days=limits.labels_quiet_days):
-        yield Alert.of(Code.LABELS_STOPPED, f"No label has come since {_minute(labelled)}.")
+        yield Alert.of(Code.LABELS_STOPPED, f"No label has come since {local_minute(labelled)}.")
     if _is_older(oldest := site.outbox.waiting_since(), minutes=limits.outbox_minutes):
-        problem = f"Results have waited to be sent since {_minute(oldest)}."
+        problem = f"Results have waited to be sent since {local_minute(oldest)}."
         yield Alert.of(Code.OUTBOX_STALLED, problem, site.outbox.last_failure())
 
 
@@ -109,16 +114,12 @@ def _of_federation(site: Site) -> Iterator[Alert]:
     elif lock.is_held(site.lock):
         since = site.facts.get(CUT_OFF_SINCE)
         if _is_older(since, minutes=site.live_settings.monitor.coordinator_minutes):
-            problem = f"The coordinator has been out of reach since {_minute(since)}."
+            problem = f"The coordinator has been out of reach since {local_minute(since)}."
             yield Alert.of(Code.COORDINATOR_UNREACHABLE, problem, site.facts.get(CONNECTION))
         fault = site.facts.get(TRAINER_FAULT)
         if fault and not _is_older(fault["at"], hours=1):
-            yield Alert.of(Code.TRAINER, f"At {_minute(fault['at'])}, {fault['what']}.")
+            yield Alert.of(Code.TRAINER, f"At {local_minute(fault['at'])}, {fault['what']}.")
 
 
 def _is_older(moment: str | None, **span: float) -> bool:
     return bool(moment and datetime.fromisoformat(moment) + timedelta(**span) < datetime.now(UTC))
-
-
-def _minute(moment: str | None) -> str:
-    return f"{datetime.fromisoformat(moment or '').astimezone():%Y-%m-%d %H:%M}"
