@@ -51,9 +51,8 @@ def test_an_old_key_is_replaced_without_an_invitation_and_stops_working(gateway,
     with gateway.client(_key(member)) as new, gateway.client(old) as earlier:
         assert (new[0], "turned this site away" in earlier[0]) == (CONNECTED, True)
     assert gateway.centre.audit.entries("site_refused")[0]["details"]["site"] == "north"
-    assert (
-        holders(gateway.centre.home, (member.keys / member.membership().key_file).read_text()) == []
-    )
+    secret = (member.keys / member.membership().key_file).read_text().splitlines()[1]
+    assert (len(holders(member.keys, secret)), holders(gateway.centre.home, secret)) == (1, [])
 
 
 def test_a_rotation_survives_a_lost_answer_and_a_restored_coordinator(gateway, member, monkeypatch):
