@@ -16,7 +16,7 @@ from tests.support.ris import C, densities, label, oru, tell
 from tests.support.running import RunningCoordinator, RunningSite, densa, eventually, free_port
 from tests.support.traces import holders
 
-MARKUP = "<img src=x onerror=alert(1)>"
+MARKUP = "<img><script>alert(1)</script>"  # an equals sign would end a DICOM name
 HER = {
     "PatientName": f"Planted{MARKUP}^Perpetua",
     "PatientID": "PLANTEDID1",

@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from agent.workflows.marking import UNVALIDATED
 from tests.support.images import save, study
 from tests.support.running import RunningSite, densa, densa_json, eventually
 
@@ -49,8 +50,13 @@ def test_pacs_rest_the_command_and_python_give_the_same_result(running, bundle, 
     body = _related(path.read_bytes() for path in paths)
     assert _post(running, paths[::-1]).json() == stored
     assert running.http.post("/v1/predictions", content=body, headers=RELATED).json() == stored
-    assert densa_json("predict", "--model", bundle, tmp_path) == [stored]
-    assert [each.model_dump(mode="json") for each in api.predict(bundle, tmp_path)] == [stored]
+    (alone,) = densa_json("predict", "--model", bundle, tmp_path)
+    assert [each.model_dump(mode="json") for each in api.predict(bundle, tmp_path)] == [alone]
+    assert stored == alone | {  # only a site knows which devices it has validated
+        "unvalidated_device": True,
+        "notice": f"{UNVALIDATED} {alone['notice']}",
+        "images": [each | {"warnings": ["unvalidated_device"]} for each in alone["images"]],
+    }
     by_accession = running.http.get("/v1/studies", params={"accession_number": "SAME"})
     assert by_accession.json() == {"studies": [stored]}
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
+from agent.workflows.consent import accept_policy
 from enrollment.authority import Authority
 from enrollment.keys import create_key, public_pem
 from enrollment.membership import Membership
@@ -91,6 +92,7 @@ def test_an_app_that_the_server_ships_is_never_run(tmp_path):
         bundle_key=public_pem(key),
         key_file="site.key",
     ).save(running.site.keys)
+    accept_policy(running.site, "test")
 
     superlink = psutil.Popen(
         [
