@@ -81,7 +81,7 @@ def organiser(browser, centre):
 
 
 def test_a_new_site_says_what_remains(operator, organiser):
-    expect(operator.get_by_role("heading", name="Before going live: 6 of 6")).to_be_visible()
+    expect(operator.get_by_role("heading", name="Before going live: 6 steps")).to_be_visible()
     for name in ("Overview", "Worklist", "Models", "Federation"):
         operator.get_by_role("link", name=name, exact=True).click()
         inspect(operator, f"{name.lower()}-empty")

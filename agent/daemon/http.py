@@ -5,10 +5,12 @@ import ssl
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from email.utils import formatdate
+from functools import partial
 from pathlib import Path
 
 import uvicorn
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from agent.home.web_settings import Listener
 from birads.errors import DensaError, InputError
@@ -51,7 +53,8 @@ def serving(
     """
     certificate, key = tls or (None, None)
     config = uvicorn.Config(
-        app,
+        partial(_dated, app),
+        interface="asgi3",
         ssl_certfile=certificate,
         ssl_keyfile=key,
         ssl_keyfile_password="none",  # or OpenSSL would ask the terminal for one
@@ -61,6 +64,7 @@ def serving(
         ws="none",
         proxy_headers=False,
         server_header=False,
+        date_header=False,
         limit_concurrency=_MAX_CONNECTIONS,
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=_FINISH_SECONDS,
@@ -89,6 +93,19 @@ def serving(
     finally:
         server.should_exit = True
         thread.join(2 * _FINISH_SECONDS)
+
+
+async def _dated(app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
+    """uvicorn's own Date lags, so a site that is refused after a step of the clock would sign
+    with the old time again."""
+
+    async def stamp(message: Message) -> None:
+        if message["type"] == "http.response.start":
+            date = b"date", formatdate(usegmt=True).encode()
+            message["headers"] = [*message.get("headers", ()), date]
+        await send(message)
+
+    await app(scope, receive, stamp)
 
 
 def tls_files(home: Path, listener: Listener) -> tuple[Path, Path] | None:

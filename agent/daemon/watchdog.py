@@ -28,6 +28,7 @@ class Watchdog:
         self.fault: str | None = None
         self._workers, self._tell = workers, tell
         self._systemd = Notifier()
+        self._is_stopping = False
 
     def start(self, lock_file: Path, host: str, port: int, has_tls: bool, status: str) -> None:
         """Call it once every port is open."""
@@ -46,10 +47,14 @@ class Watchdog:
         log.info("%s", status)
 
     def stop(self) -> None:
+        self._is_stopping = True
         self._systemd.tell("STOPPING=1")
 
     def _step(self) -> None:
-        earlier, self.fault = self.fault, self._workers.stuck() or self._probe()
+        found = self._workers.stuck() or self._probe()
+        if self._is_stopping:
+            return
+        earlier, self.fault = self.fault, found
         if self.fault is None:
             self._systemd.tell("WATCHDOG=1")
         if self.fault != earlier:
