@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -46,6 +47,7 @@ class Decoders:
         self._idle: LifoQueue[_Decoder] = LifoQueue()
         for decoder in self._all:
             self._idle.put(decoder)
+        self._used_at = time.monotonic()
 
     def read(self, path: Path, always_render: bool = False) -> Reading:
         request = Request(
@@ -71,6 +73,13 @@ class Decoders:
             for _ in self._all:
                 borrowed.enter_context(self._borrowed()).passes(_UNCOMPRESSED)
 
+    def rest(self, idle_seconds: float) -> None:
+        """End the processes if none was needed for so long. The next file starts one again."""
+        if time.monotonic() - self._used_at > idle_seconds:
+            with ExitStack() as borrowed:
+                for _ in self._all:
+                    borrowed.enter_context(self._borrowed()).stop()
+
     def decodes(self, syntax: str) -> bool:
         """Whether a transfer syntax passes its self-test."""
         with self._borrowed() as decoder:
@@ -85,7 +94,7 @@ class Decoders:
 
     @contextmanager
     def _borrowed(self) -> Iterator["_Decoder"]:
-        decoder = self._idle.get()
+        decoder, self._used_at = self._idle.get(), time.monotonic()
         try:
             yield decoder
         finally:
@@ -109,12 +118,12 @@ class _Decoder:
             self._send(Request(self_test=syntax))
             return any(receive(self._pipe, self._seconds))
         except (EOFError, OSError):
-            self._stop()
+            self.stop()
             return False
 
     def close(self) -> None:
         self._closed = True
-        self._stop()
+        self.stop()
 
     def _attempt(self, request: Request) -> Reading:
         opened = Reading()
@@ -123,7 +132,7 @@ class _Decoder:
             opened = receive_reading(self._pipe, self._seconds)
             return receive_reading(self._pipe, self._seconds)
         except (EOFError, OSError):
-            self._stop()
+            self.stop()
             self._refuse_when_closed()
             return replace(opened, reason=opened.reason or Reason.DECODER_FAILED)
 
@@ -151,7 +160,7 @@ class _Decoder:
                 )
             receive(self._pipe, _START_SECONDS)
         except (EOFError, OSError):
-            self._stop()
+            self.stop()
             raise DensaError(
                 "The image decoder does not start.",
                 "Check the host's free memory, then reinstall Densa.",
@@ -161,7 +170,7 @@ class _Decoder:
         if self._closed:
             raise DensaError("Densa is stopping.", "Try again when it has started.")
 
-    def _stop(self) -> None:
+    def stop(self) -> None:
         process, self._process = self._process, None
         if process is not None:
             process.kill()

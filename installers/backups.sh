@@ -43,7 +43,8 @@ restore() {
 verify_backup() {
     local name=$1 release=$2 backup
     backup=$(backup_of "$name" "$release")
-    [[ -e $backup ]] || die "$backup is missing, so $name cannot go back. Nothing has changed."
+    [[ -e $backup ]] ||
+        die "$backup is missing, so nothing has changed. If $name is newer than the upgrade, uninstall it first."
     [[ $release == "$ROOT" ]] ||
         DENSA_PASSPHRASE=$(<"$PASSPHRASE") densa_of "$name" restore "$backup" --check
 }

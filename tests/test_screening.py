@@ -177,6 +177,16 @@ def test_a_killed_decoder_costs_no_image(whole):
         assert decoders.read(whole).reason is None
 
 
+def test_idle_decoders_end_and_start_again(whole):
+    others = set(psutil.Process().children())
+    with Decoders(2) as decoders:
+        decoders.read(whole)
+        for idle_seconds, running in ((60, 1), (0, 0)):
+            decoders.rest(idle_seconds)
+            assert len(set(psutil.Process().children()) - others) == running
+        assert decoders.read(whole).reason is None
+
+
 def test_a_decoder_that_hangs_costs_one_image(whole, tmp_path):
     import os
 

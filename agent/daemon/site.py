@@ -64,7 +64,7 @@ def serve_site(site: Site) -> None:
             stack.enter_context(pool()),
             stack.enter_context(pool(background=True)),
         )
-        keeper = Keeper(site, background, decoders)
+        keeper = Keeper(site, decoders)
         door = door_of(site, decoders)
         trainer = stack.enter_context(TrainerSupervisor(site))
         intake = stack.enter_context(intake_of(site))
@@ -99,6 +99,7 @@ def serve_site(site: Site) -> None:
         workers.repeat(intake.sweep, 1)
         workers.repeat(keeper.step, 0.25)
         workers.repeat(return_free_memory, 5)
+        workers.repeat(partial(background.rest, 30), 5)
         workers.repeat(keeper.queue_what_is_due, 30)
         keep_house(site, workers)
         workers.repeat(trainer.tend, 0.5)
