@@ -2,7 +2,7 @@ PYTHON ?= python3.11
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test test-faults pytest lint docs
+.PHONY: install demo test test-faults test-slow pytest lint docs
 
 install: $(INSTALLED)
 
@@ -16,6 +16,9 @@ pytest: $(INSTALLED)
 
 test-faults: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 2 -m faults $(ARGS)
+
+test-slow: $(INSTALLED)
+	$(BIN)/pytest --numprocesses 2 -m slow $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

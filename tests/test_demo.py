@@ -96,6 +96,7 @@ def test_the_demo_trains_a_model_on_phantoms_and_ends(start, tmp_path):
     assert all("phantoms" in each["notice"] for each in results)
 
 
+@pytest.mark.slow
 def test_two_demos_run_at_once_agree_and_one_can_stay(start, small, tmp_path):
     ending, _ = start(*small, "--out", tmp_path / "one")
     staying, processes = start(*small, "--out", tmp_path / "two", "--stay")
@@ -114,7 +115,9 @@ def test_two_demos_run_at_once_agree_and_one_can_stay(start, small, tmp_path):
     assert losses[0] == losses[1]
 
 
-@pytest.mark.parametrize("moment", ["2/6", "Training resnet18"])
+@pytest.mark.parametrize(
+    "moment", ["2/6", pytest.param("Training resnet18", marks=pytest.mark.slow)]
+)
 def test_ctrl_c_leaves_no_process(moment, start, small, tmp_path):
     demo, processes = start(*small, "--out", tmp_path)
     _read_until(demo, moment)
@@ -125,6 +128,7 @@ def test_ctrl_c_leaves_no_process(moment, start, small, tmp_path):
     assert "Traceback" not in rest
 
 
+@pytest.mark.slow
 def test_even_a_killed_demo_leaves_no_process(start, small, tmp_path):
     demo, processes = start(*small, "--out", tmp_path)
     _read_until(demo, "3/6")

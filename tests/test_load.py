@@ -5,6 +5,8 @@ import re
 import subprocess
 import time
 
+import pytest
+
 from tests.support.images import copies, save, study, today
 from tests.support.pacs import dcmtk_command
 from tests.support.running import RunningSite, eventually
@@ -59,6 +61,7 @@ def test_after_kill_9_at_random_moments_every_acknowledged_image_is_there_once(t
     assert [*site.spool.folder.iterdir(), *site.scratch.iterdir()] == []
 
 
+@pytest.mark.slow
 def test_among_six_senders_and_500_priors_todays_studies_are_answered_first(bundle, tmp_path):
     priors = save(list(copies(study()[0], 500)), tmp_path / "priors")
     studies = [today(f"TODAY{number}") for number in range(5)]

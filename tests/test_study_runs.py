@@ -46,6 +46,7 @@ def _conduct(text, folder, notes=None):
     return Conduct(parse_study(text.encode()), folder, folder / "out", note.append)
 
 
+@pytest.mark.slow
 def test_ray_and_one_process_give_the_same_table_and_a_study_is_not_run_twice(index, tmp_path):
     (file := tmp_path / "study.toml").write_text(
         f'data = "{index}"\njobs = ["phantoms"]\nbaselines = ["pooled"]\n'
