@@ -13,6 +13,8 @@ _EDGES = np.linspace(-1.0, 4.0, BINS + 1)
 _CENTRES = (_EDGES[:-1] + _EDGES[1:]) / 2
 # The floor keeps a few patients who happen to be told apart perfectly from giving certainty.
 _TEMPERATURES = np.geomspace(0.05, 2.0, 200)
+# A model fits its training patients too well. Validation on real images gives about this.
+_LEAST_IF_SEEN = 0.2
 
 
 def probabilities(scores: ArrayLike, calibration: Calibration) -> Floats:
@@ -35,15 +37,15 @@ def fit(training: Floats, validation: Floats) -> Calibration:
 
     The cut points make each category as common as the radiologists made it, over both sets:
     validation patients alone hold too few of the rare categories. The temperature maximises the
-    likelihood of the validation patients, whom the model has not seen, or of all if there are none.
+    likelihood of the validation patients, whom the model has not seen. Without any, it is cautious.
     """
     counts = training + validation
     first, second, third = (_cut(counts.sum(axis=0), n) for n in counts.sum(axis=1).cumsum()[:-1])
+    unseen, least = (validation, 0) if validation.any() else (counts, _LEAST_IF_SEEN)
     candidates = [
         Calibration(cut_points=(first, second, third), temperature=temperature)
-        for temperature in _TEMPERATURES
+        for temperature in _TEMPERATURES[_TEMPERATURES.searchsorted(least) :]
     ]
-    unseen = validation if validation.any() else counts
     return max(candidates, key=lambda candidate: _log_likelihood(unseen, candidate))
 
 

@@ -51,4 +51,7 @@ def calibrate(
         )
         return total.total["counts"]
 
-    return calibration.fit(histogram(Split.TRAIN), histogram(Split.VALIDATION))
+    training, validation = histogram(Split.TRAIN), histogram(Split.VALIDATION)
+    if not validation.any():
+        exchange.note("Without validation patients, the probabilities are not calibrated.")
+    return calibration.fit(training, validation)

@@ -33,7 +33,7 @@ class Exchange:
         self._job_id = job_id
         self._job = job
         self._sites = sites
-        self._note = note
+        self.note = note
         self.evaluators = set(job.evaluators)
         self.faults: dict[str, str] = {}
         self.holders: dict[str, str] = {}
@@ -103,7 +103,7 @@ class Exchange:
                 "Mend that, or lower the job's quorum, and run the job again.",
             )
         for cause in causes * (not quiet):
-            self._note(f"Round {round_number}: {cause}")
+            self.note(f"Round {round_number}: {cause}")
         return dict(sorted(replies.items()))
 
     def _book(self, site: str, result: Reply | str, wants: Output, into: dict[str, Reply]) -> None:
@@ -123,7 +123,7 @@ class Exchange:
         could_help = replies < self.quorum <= replies + len(absent)
         if not (could_help and isinstance(self._sites, ReturningSites)):
             return []
-        self._note(f"Round {round_number}: Waiting for {', '.join(sorted(absent))} to return.")
+        self.note(f"Round {round_number}: Waiting for {', '.join(sorted(absent))} to return.")
         return self._sites.await_return(absent, deadline - time.monotonic())
 
     def _held(self, task: Task) -> dict[str, str]:

@@ -16,7 +16,9 @@ fi
 
 user=$(stat -Lc %U "$home") become=()
 if [[ $EUID == 0 ]]; then
-    become=(setpriv --reuid "$user" --regid "$(id -g "$user")" --init-groups)
+    groups=$(id -G "$user")
+    [[ ${1:-} != support-bundle ]] || groups+=" $(getent group systemd-journal | cut -d: -f3)"
+    become=(setpriv --reuid "$user" --regid "$(id -g "$user")" --groups "${groups// /,}")
 elif [[ ! -O $home ]]; then
     echo "Error: Only root and $user may open $home. Use sudo." >&2
     exit 1

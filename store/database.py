@@ -132,6 +132,10 @@ class Database:
         """
         self.value("PRAGMA temp_store = MEMORY")  # and not a file outside the home
         self._connection().conn.execute("VACUUM")
+        self.empty_log()
+
+    def empty_log(self) -> None:
+        """The log keeps the earlier states of pages, and so what was deleted."""
         deadline = time.monotonic() + 5 * _BUSY_SECONDS
         while self.value("PRAGMA wal_checkpoint(TRUNCATE)"):
             if time.monotonic() > deadline:

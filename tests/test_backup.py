@@ -166,3 +166,11 @@ def test_a_rewritten_chain_is_told_by_an_earlier_hash(site):
         "rewritten"
         in densa("audit", "verify", "--head", head, "--home", site.home, status=1).stderr
     )
+
+
+def test_audit_events_take_a_pattern_and_a_typo_is_named(site):
+    for event in ("model_arrived", "sent", "model_promoted"):
+        site.audit.record(event)
+    listed = densa("audit", "--event", "Model_*", "--event", "snet", "--home", site.home)
+    assert (listed.stdout.count("model_"), "sent" in listed.stdout) == (2, False)
+    assert "snet" in listed.stderr

@@ -26,7 +26,7 @@ from store.site.spool import Arrival
 from store.site.withdrawals import LEDGER, Wish, write_ledger
 from tests.support.images import enter, save, today
 from tests.support.ris import C, a40, densities, label, oru, tell
-from tests.support.running import densa, densa_json
+from tests.support.running import RunningSite, densa, densa_json, eventually
 from tests.support.traces import holders
 
 HER = {"PatientID": "ERASEME77", "PatientName": "Vanishing^Vera"}
@@ -226,3 +226,13 @@ def test_erasure_deletes_what_a_killed_check_of_a_backup_left(site):
     site.db.copy_to(site.home / ".restore/densa.db")
     densa("erase", "her", "--home", site.home)
     assert holders(site.home, "UNPACKED") == []
+
+
+def test_an_erased_patient_who_is_sent_again_leaves_no_trace(tmp_path):
+    images, running = today("RESENT1", **HER), RunningSite(tmp_path / "home")
+    _erase(running.site, HER["PatientID"])
+    erasure.scrub(running.site)
+    with running:
+        running.send(save(images, tmp_path / "in"))
+        eventually(lambda: running.site.audit.count("image_blocked") == 4)
+        eventually(lambda: not holders(running.home, "RESENT1", images[0].StudyInstanceUID), 40)

@@ -53,6 +53,12 @@ def test_calibration_recovers_the_model_that_made_the_labels():
     assert fitted.temperature == pytest.approx(0.2, rel=0.1)
 
 
+def test_training_patients_alone_give_no_certainty():
+    counts = calibration.histogram([0, 1, 2, 3], [0, 1, 2, 3])
+    assert calibration.fit(counts, counts).temperature == pytest.approx(0.05)
+    assert calibration.fit(counts, 0 * counts).temperature == pytest.approx(0.2, rel=0.02)
+
+
 def test_a_category_that_nobody_had_is_not_served():
     counts = calibration.histogram([0.8, 1.2, 1.9, 2.3], [1, 1, 2, 2])
     fitted = calibration.fit(counts, np.zeros_like(counts))

@@ -1,5 +1,6 @@
 """The log of all that was sent, every approval and promotion, and every read of a result."""
 
+import fnmatch
 import json
 from pathlib import Path
 from typing import Annotated
@@ -7,7 +8,7 @@ from typing import Annotated
 import typer
 
 from agent.cli.options import AnyHome, Home, Json, open_home
-from agent.terminal import print_json, say
+from agent.terminal import print_json, say, warn
 from birads.dates import parse_date
 from birads.errors import DensaError, InputError
 
@@ -15,7 +16,9 @@ app = typer.Typer(invoke_without_command=True)
 
 Events = Annotated[
     list[str] | None,
-    typer.Option("--event", metavar="NAME", help="Only these, such as sent. Repeatable."),
+    typer.Option(
+        "--event", metavar="NAME", help="Only these, such as sent or 'model_*'. Repeatable."
+    ),
 ]
 Since = Annotated[str | None, typer.Option(metavar="YYYY-MM-DD", help="From this day on, in UTC.")]
 Study = Annotated[
@@ -49,7 +52,10 @@ def list_(
     """Print the entries, oldest first. `densa audit` alone does the same."""
     if since and not parse_date(since):
         raise InputError("--since is not a date.", "Write it as 2026-03-31.")
-    entries = open_home(home).audit.search(event or (), str(parse_date(since) or ""))
+    audit = open_home(home).audit
+    entries = audit.search(
+        _events(event, [*audit.counts()]) if event else (), str(parse_date(since) or "")
+    )
     if accession:
         references = _references(home, accession)
         entries = (e for e in entries if any(each in str(e["details"]) for each in references))
@@ -78,6 +84,16 @@ def verify(
     say("The audit log's chain is whole.")
     if audit.head():
         say(f"Its newest hash is {audit.head()}")
+
+
+def _events(patterns: list[str], known: list[str]) -> list[str]:
+    """One that matches nothing stays among them, so that it selects nothing."""
+    events = []
+    for pattern in patterns:
+        if not (matches := fnmatch.filter(known, pattern.strip().lower())):
+            warn(f"No entry is of the event {pattern}. The log has: {', '.join(known) or 'none'}.")
+        events += matches or [pattern]
+    return events
 
 
 def _references(home: Path, accession: str) -> list[str]:

@@ -151,7 +151,8 @@ def _print_import(imported: "Imported", dry_run: bool) -> None:
         say(f"{len(loose)} fit one study with other leading zeros or letter case: rows {rows}.")
     stored = "Nothing was stored." if dry_run else f"{imported.stored} were new or changed."
     say(f"Read {len(imported.labels)} labels and rejected {len(imported.rejected)} rows. {stored}")
-    say(f"{imported.with_study} name a study that is here. The others wait for their images.")
+    others = "The others wait for their images, unless their patient was erased."
+    say(f"{imported.with_study} name a study that is here. {others}")
 
 
 def _account_rows(account: "Account") -> Iterator[tuple[str, str]]:

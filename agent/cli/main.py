@@ -1,5 +1,6 @@
 """The command tree, and how a command ends."""
 
+import getpass
 import logging
 import sqlite3
 import sys
@@ -82,7 +83,8 @@ def main() -> None:
     except OSError as error:
         if error.filename is None:
             _fail(f"{error.strerror or type(error).__name__}. Check the disk and the network.")
-        _fail(f"{error.filename}: {error.strerror}. Check the path and its permissions.")
+        remedy = f"Check the path and its permissions for the user {getpass.getuser()}."
+        _fail(f"{error.filename}: {error.strerror}. {remedy}")
     except Exception as error:
         from store.database import explain
 

@@ -72,11 +72,13 @@ def backup(
     """Write the home to one encrypted file. The daemon may run meanwhile."""
     from datetime import UTC, datetime
 
+    from agent.home.either import is_coordinator
     from agent.workflows.backup import back_up
 
     opened = open_home(home)
     if file.is_dir():
-        file /= f"densa-{datetime.now(UTC):%Y%m%dT%H%M%SZ}.backup"
+        name = "densa-coordinator" if is_coordinator(home) else "densa"
+        file /= f"{name}-{datetime.now(UTC):%Y%m%dT%H%M%SZ}.backup"
     made = back_up(opened, file, _passphrase(passphrase_file, twice=True), pictures, actor())
     if as_json:
         print_json(made)

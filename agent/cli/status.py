@@ -60,7 +60,7 @@ def _centre_rows(now: "CentreStatus") -> Iterator[tuple[str, str]]:
     yield "Coordinator", now.address
     yield (
         "Daemon",
-        "running" if now.running else "stopped. Start it with `densa coordinator serve`.",
+        "running" if now.running else "stopped. Start its service, or `densa coordinator serve`.",
     )
     yield "Sites", f"{now.sites} enrolled. Online: {', '.join(now.online) or 'none'}"
     yield "Jobs", ", ".join(f"{count} {state}" for state, count in now.jobs.items()) or "none"
@@ -69,7 +69,7 @@ def _centre_rows(now: "CentreStatus") -> Iterator[tuple[str, str]]:
 def _pacs_rows(now: "Status") -> Iterator[tuple[str, str]]:
     images, disk, results = now.images, now.disk, now.results
     yield "Site", now.site
-    yield "Daemon", "running" if now.running else "stopped. Start it with `densa serve`."
+    yield "Daemon", "running" if now.running else "stopped. Start its service, or `densa serve`."
     yield "DICOM", now.dicom
     for syntax in now.failed_syntaxes:
         yield "", f"{syntax} fails its self-test, and is not offered. Reinstall Densa."

@@ -25,7 +25,7 @@ def checklist(site: Site, status: Status) -> list[Step]:
 
     joined, results, models = status.federation, status.results, site.models.entries()
     has_model = bool(models)
-    backups = site.audit.latest(["backup_made"], 1)
+    backups = site.audit.latest(["backup_made", "restored"], 1)
     return [
         step(
             "Receive images from PACS",

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 
 from agent.home.site import Site
 from agent.workflows.contributions import Contribution, leave_jobs, survey
-from agent.workflows.kinds import ASSESS, SCRUB_DUE
+from agent.workflows.kinds import ASSESS, LOG_DUE, SCRUB_DUE
 from agent.workflows.persons import spellings_of
 from birads.errors import NotFoundError
 from birads.header import Patient
@@ -59,9 +59,10 @@ def scrub(site: Site) -> str | None:
         if lacking := site.db.lacks_for_scrub():
             return SCRUB_WAITS.format(lacking / 1e6)
         site.db.scrub()
-        with site.db.transaction():
-            if site.facts.get(SCRUB_DUE) == due:
-                site.facts.set(SCRUB_DUE, None)
+        _settle(site, SCRUB_DUE, due)
+    if due := site.facts.get(LOG_DUE):
+        site.db.empty_log()
+        _settle(site, LOG_DUE, due)
     return None
 
 
@@ -73,6 +74,13 @@ def readmit(site: Site, given: Patient, by: str) -> None:
     with site.db.transaction():
         site.withdrawals.note("readmit", patients, site.withdrawals.names_of(patients))
         site.audit.record("patient_readmitted", by=by)
+
+
+def _settle(site: Site, fact: str, due: str) -> None:
+    """Unless it has become due again meanwhile."""
+    with site.db.transaction():
+        if site.facts.get(fact) == due:
+            site.facts.set(fact, None)
 
 
 def _clear_spool(site: Site) -> None:

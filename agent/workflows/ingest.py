@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from agent.home.site import Site
-from agent.workflows.kinds import ASSESS, LAST_PUSHED
+from agent.workflows.kinds import ASSESS, LAST_PUSHED, LOG_DUE
 from agent.workflows.posting import keep_identity
 from birads.reading import Reading
 from birads.reasons import Reason
@@ -24,14 +24,22 @@ def ingest_spooled(site: Site, decoders: Decoders, job: Job) -> None:
         site.facts.set(LAST_PUSHED, timestamp(datetime.now(UTC).replace(second=0, microsecond=0)))
     paths = [site.spool.folder / name for name in arrivals]
     for path, reading in zip(paths, decoders.read_all(paths), strict=True):
-        arrival = arrivals[path.name]
+        arrival, is_news = arrivals[path.name], False
         if reading.header:
-            _store(site, reading, job.priority, arrival)
-        elif path.exists() and not site.withdrawals.blocks_study(arrival.study_uid):
+            is_news = _store(site, reading, job.priority, arrival)
+        elif path.exists() and not _is_erased(site, reading, arrival):
             reason = reading.reason or Reason.UNREADABLE
             schedule = partial(_schedule, site, job.priority)
             site.images.add_unreadable(path.name, reason, schedule, arrival)
         site.spool.remove(path.name)
+        if not is_news and _is_erased(site, reading, arrival):
+            site.facts.set(LOG_DUE, path.name)  # the spool's rows had her UIDs
+
+
+def _is_erased(site: Site, reading: Reading, arrival: Arrival) -> bool:
+    if reading.header:
+        return site.withdrawals.blocks(reading.header)
+    return site.withdrawals.blocks_study(arrival.study_uid)
 
 
 def import_files(

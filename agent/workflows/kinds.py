@@ -30,6 +30,7 @@ OBSERVED_MODEL = "observed_model"
 DEVICES = "devices"
 LAST_PUSHED = "last_pushed"
 SCRUB_DUE = "scrub_due"
+LOG_DUE = "log_due"
 
 RESULT_SENT = "result_sent"
 RESULT_READ = "result_read"

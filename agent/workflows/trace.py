@@ -97,7 +97,8 @@ def trace(site: Site, number: str) -> list[Trace]:
     if not uids:
         raise NotFoundError(
             "No study with this accession number or UID has reached Densa.",
-            "Check the number, the routing rule in PACS, and the log for a refused sender.",
+            "Check the number, the routing rule in PACS, and the log for a refused sender. "
+            "A study that was erased, or has passed retention.days, leaves no trace.",
         )
     return [_trace(site, uid) for uid in uids]
 

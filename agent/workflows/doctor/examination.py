@@ -105,8 +105,9 @@ def _database(home: "Site | Centre") -> Iterator[Finding]:
         yield Finding("database", "failed", f"It is damaged ({damage}).", RESTORE)
         return
     yield Finding("database", "ok", "Every page is intact.")
-    if last := home.audit.latest(["backup_made"], 1):
-        yield Finding("backup", "ok", f"The last one is from {last[0]['at'][:10]}.")
+    if last := home.audit.latest(["backup_made", "restored"], 1):
+        made_at = last[0]["details"].get("made_at", last[0]["at"])
+        yield Finding("backup", "ok", f"The last one is from {made_at[:10]}.")
     else:
         yield Finding("backup", "warning", "None has been made.", "Run `densa backup FILE`.")
 
