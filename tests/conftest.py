@@ -23,7 +23,7 @@ settings.load_profile("seeded")
 
 def pytest_collection_modifyitems(items):
     """The longest files go first, so that neither worker is left alone at the end."""
-    longest = ("test_demo.py", "test_backfill.py", "test_load.py", "test_gateway.py")
+    longest = ("test_console.py", "test_backfill.py", "test_demo.py", "test_gateway.py")
     longest += ("test_federation.py", "test_study_runs.py", "test_architectures.py")
     longest += ("test_tensorrt.py",)
     items.sort(key=lambda item: (*longest, item.path.name).index(item.path.name))

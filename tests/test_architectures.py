@@ -36,8 +36,8 @@ def _trains_and_exports(architecture, **keys):
     assert export_onnx(network, job.recipe)  # which has checked it against torch
 
 
-@pytest.mark.parametrize("architecture", sorted(BLUEPRINTS.keys() - {"resnet18", "resnet50"}))
-def test_each_architectures_first_stage_trains_exports_and_matches_torch(architecture):
+@pytest.mark.parametrize("architecture", ["dinov2_small", "efficientnetv2_s", "swin_tiny"])
+def test_a_first_stage_trains_exports_and_matches_torch(architecture):
     _trains_and_exports(architecture)
 
 

@@ -67,6 +67,7 @@ def _read_until(demo, words):
     pytest.fail(printed)
 
 
+@pytest.mark.slow
 def test_the_demo_trains_a_model_on_phantoms_and_ends(start, tmp_path):
     demo, processes = start("--out", tmp_path / "out")
     printed, _ = demo.communicate()
@@ -94,6 +95,15 @@ def test_the_demo_trains_a_model_on_phantoms_and_ends(start, tmp_path):
     results = densa_json("predict", "--model", tmp_path / "out/model", tmp_path / "new")
     assert sum(each["density"] == each["accession_number"][0] for each in results) >= 3
     assert all("phantoms" in each["notice"] for each in results)
+
+
+def test_a_small_demo_ends_with_a_model_that_every_site_serves(start, small, tmp_path):
+    demo, processes = start(*small, "--out", tmp_path)
+    printed, _ = demo.communicate()
+    assert (demo.returncode, processes()) == (0, []), printed
+    assert "Traceback" not in "".join(log.read_text() for log in (tmp_path / "logs").iterdir())
+    models = [densa_json("model", "list", "--home", each) for each in tmp_path.glob("sites/*/")]
+    assert [(each["state"], each["signed"]) for (each,) in models] == [("serving", True)] * 2
 
 
 @pytest.mark.slow

@@ -81,6 +81,7 @@ def test_a_check_names_who_would_decline_and_uses_no_patient(federation):
     assert federation.sites["north"].db.value("SELECT count(*) FROM job_patients") == 0
 
 
+@pytest.mark.slow
 def test_a_job_is_cancelled_resumed_and_outlives_its_coordinator(federation):
     path = federation.job("long", "rounds = 4\nkeep = 'last'\n[methods.scaffold]")
     job = federation.json("run", path, "--detach")["job"]

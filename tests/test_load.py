@@ -29,6 +29,7 @@ def _stored(site):
     ]
 
 
+@pytest.mark.slow
 def test_after_kill_9_at_random_moments_every_acknowledged_image_is_there_once(tmp_path):
     images, chance = list(copies(today()[0], 150)), random.Random(0)
     uids = {

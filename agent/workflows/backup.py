@@ -18,6 +18,7 @@ from agent.home.site import Site
 from birads.errors import DensaError, InputError, RefusedError
 from birads.value import Value
 from store import archive, files, lock
+from store.audit import Audit
 from store.database import RESTORE, timestamp
 from store.site.pictures import NAMES, place_of
 
@@ -83,6 +84,12 @@ def back_up(
         count += sum(_add(tar, home.home, name) for name in others)
     home.audit.record("backup_made", by=by, files=count + found, pictures=pictures)
     return Backup(target, target.stat().st_size, count + found, len(wanted) - found)
+
+
+def day_of_last_backup(audit: Audit) -> str | None:
+    """A restored home has no entry of the backup that it came from, but one of the restore."""
+    last = audit.latest(["backup_made", "restored"], 1)
+    return str(last[0]["details"].get("made_at", last[0]["at"]))[:10] if last else None
 
 
 def clear_stages(home: Path) -> bool:

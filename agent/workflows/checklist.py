@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from agent.home.site import Site
+from agent.workflows.backup import day_of_last_backup
 from agent.workflows.consent import why_unaccepted
 from agent.workflows.kinds import LAST_PUSHED
 from agent.workflows.status import Status
@@ -25,7 +26,7 @@ def checklist(site: Site, status: Status) -> list[Step]:
 
     joined, results, models = status.federation, status.results, site.models.entries()
     has_model = bool(models)
-    backups = site.audit.latest(["backup_made", "restored"], 1)
+    backed_up = day_of_last_backup(site.audit)
     return [
         step(
             "Receive images from PACS",
@@ -69,8 +70,8 @@ def checklist(site: Site, status: Status) -> list[Step]:
         ),
         step(
             "Make a backup",
-            backups,
-            f"The last one is from {backups[0]['at'][:10] if backups else ''}.",
+            backed_up,
+            f"The last one is from {backed_up}.",
             "Run `densa backup FILE`, and schedule it.",
         ),
     ]

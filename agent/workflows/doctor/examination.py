@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from agent.home.either import open_either, settings_of_either
 from agent.home.site import Site
+from agent.workflows.backup import day_of_last_backup
 from agent.workflows.doctor import host, peers
 from agent.workflows.doctor.finding import Finding
 from agent.workflows.monitor.alerts import alerts_of, alerts_of_centre
@@ -105,9 +106,8 @@ def _database(home: "Site | Centre") -> Iterator[Finding]:
         yield Finding("database", "failed", f"It is damaged ({damage}).", RESTORE)
         return
     yield Finding("database", "ok", "Every page is intact.")
-    if last := home.audit.latest(["backup_made", "restored"], 1):
-        made_at = last[0]["details"].get("made_at", last[0]["at"])
-        yield Finding("backup", "ok", f"The last one is from {made_at[:10]}.")
+    if day := day_of_last_backup(home.audit):
+        yield Finding("backup", "ok", f"The last one is from {day}.")
     else:
         yield Finding("backup", "warning", "None has been made.", "Run `densa backup FILE`.")
 
