@@ -1,6 +1,5 @@
 """Backfills from a real Orthanc that caps its answers, and from DCMTK's archive."""
 
-import socket
 import subprocess
 import time
 from datetime import datetime, timedelta
@@ -121,12 +120,11 @@ def test_an_outage_and_a_wrong_destination_are_named(running, pacs, tmp_path):
     _backfill(running, *MARCH, "--detach", "--pacs", f"ORTHANC@127.0.0.1:{free_port()}")
     eventually(lambda: "cannot be reached" in _note(running))
     assert _backfill(running, "--cancel")["state"] == "cancelled"
+    pacs.http.put(
+        "/modalities/densa", json={"AET": "DENSA", "Host": "127.0.0.1", "Port": free_port()}
+    )
     (tmp_path / "list.txt").write_text("DAY1\n")
-    with socket.socket() as closed:  # held, so that no other test comes to listen there
-        closed.bind(("127.0.0.1", 0))
-        wrong = {"AET": "DENSA", "Host": "127.0.0.1", "Port": closed.getsockname()[1]}
-        pacs.http.put("/modalities/densa", json=wrong)
-        done = _backfill(running, "--accessions", tmp_path / "list.txt", status=1)
+    done = _backfill(running, "--accessions", tmp_path / "list.txt", status=1)
     assert "knows DENSA as a destination" in done["problems"][0]
 
 

@@ -107,6 +107,7 @@ def test_a_job_is_cancelled_resumed_and_outlives_its_coordinator(federation):
     assert made["model"] in folder.card.read_text()
 
 
+@pytest.mark.slow
 def test_a_challenge_has_a_leaderboard_a_daily_limit_and_one_sealed_test(federation):
     def challenge(*arguments, **options):
         return federation.densa("challenge", arguments[0], "cup", *arguments[1:], **options)
