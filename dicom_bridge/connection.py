@@ -12,7 +12,7 @@ from pynetdicom.presentation import PresentationContext
 
 from birads.errors import DensaError
 from dicom_bridge.peer import Peer
-from dicom_bridge.wire import MAX_PDU, SILENCE_SECONDS, tune
+from dicom_bridge.wire import MAX_PDU, SILENCE_SECONDS, keep_answers, tune
 
 IMPLEMENTATION_UID = "2.25.235744215188061274726299714734372588988"
 IMPLEMENTATION_NAME = "DENSA"
@@ -58,6 +58,7 @@ def associated(
 ) -> Iterator[Association]:
     """An association for one thread. At least one of the contexts is accepted."""
     opened: list[evt.Event] = []
+    on_open = [(evt.EVT_CONN_OPEN, each) for each in (tune, keep_answers, opened.append)]
     to = route.to
     try:
         association = new_entity(route.ae_title).associate(
@@ -68,7 +69,7 @@ def associated(
             MAX_PDU,
             ext_neg=list(items),
             tls_args=(route.tls, to.host) if route.tls else None,
-            evt_handlers=[(evt.EVT_CONN_OPEN, tune), (evt.EVT_CONN_OPEN, opened.append), *handlers],
+            evt_handlers=[*on_open, *handlers],
         )
     except (OSError, UnicodeError):
         raise PeerError(f"The host of {to} does not resolve.", "Check its name.") from None

@@ -30,6 +30,14 @@ def tune(event: evt.Event) -> None:
     association.dul.socket.recv, association.dul._read_pdu_data = reader.receive, reader.read_pdus
 
 
+def keep_answers(event: evt.Event) -> None:
+    """For a requestor. On a busy host pynetdicom's reactor can miss its pause, and then takes the
+    answer that a request waits for, and drops it. Only the reactor asks without blocking."""
+    dimse: Any = event.assoc.dimse
+    take = dimse.get_msg
+    dimse.get_msg = lambda block=False: take(block) if block else (None, None)
+
+
 class _Reader:
     """The inner fragments of an object go straight to its file. pynetdicom, which would copy each
     five times, reads all else."""

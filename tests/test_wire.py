@@ -1,6 +1,7 @@
 """An object arrives byte for byte, however its sender cuts it into fragments and PDUs."""
 
 import random
+import time
 from io import BytesIO
 
 from hypothesis import given, settings
@@ -9,8 +10,11 @@ from pydicom import uid
 from pynetdicom import AE, build_context
 from pynetdicom.dimse_messages import C_STORE_RQ
 from pynetdicom.dimse_primitives import C_STORE
+from pynetdicom.sop_class import Verification
 
 from agent.daemon.door import intake_of
+from dicom_bridge.connection import Route, associated
+from dicom_bridge.peer import Peer
 from dicom_bridge.receiver import Door, listening
 from tests.support.running import eventually, free_port
 
@@ -53,3 +57,17 @@ def test_any_fragmentation_gives_the_same_file(site):
         association = AE().associate(door.host, door.port, [build_context(CLASS, SYNTAX)])
         check()
         association.abort()
+
+
+def test_an_answer_is_not_lost_to_a_reactor_that_has_missed_its_pause(site):
+    door = Door("DENSA", "127.0.0.1", port := free_port(), (), 4, [SYNTAX])
+    route = Route("PACS", Peer("DENSA", "127.0.0.1", port))
+    with (
+        intake_of(site) as intake,
+        listening(door, intake),
+        associated(route, [build_context(Verification)]) as association,
+    ):
+        send, association.dimse_timeout = association.dimse.send_msg, 10
+        association.dimse.send_msg = lambda *message: (send(*message), time.sleep(0.3))
+        association._reactor_checkpoint.wait = lambda: time.sleep(0.01)
+        assert association.send_c_echo().get("Status") == 0
