@@ -3,7 +3,7 @@
 import hashlib
 import json
 from datetime import datetime
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Final, Literal, Self
 
 from pydantic import Field, ValidationError, model_validator
 
@@ -14,7 +14,7 @@ FORMAT = 1
 MANIFEST = "manifest.json"
 SIGNATURE = "manifest.sig"
 GRAPH = "model.onnx"
-WEIGHTS = "weights.safetensors"
+WEIGHTS: Final = "weights.safetensors"
 BUNDLE_FILES = (MANIFEST, SIGNATURE, GRAPH, WEIGHTS)
 
 GRAPH_INPUT = "images"

@@ -18,9 +18,9 @@ _RETRY_SECONDS = 5
 
 
 class Keeper:
-    def __init__(self, site: Site, *pools: Decoders) -> None:
+    def __init__(self, site: Site, decoders: Decoders | None = None) -> None:
         self._site = site
-        self._cold = list(pools)
+        self._cold = decoders
         self._told: dict[str, Any] = {}
         self._retry_at: dict[str, float] = {}
         self._judged: tuple[str, int] | None = None
@@ -38,8 +38,9 @@ class Keeper:
             if states.get(ids[-1], {}).get("backend"):
                 catch_up(site)
             self._tell(states)
-        while wanted and self._cold:
-            self._cold.pop().warm_up()
+        if wanted and (cold := self._cold):
+            self._cold = None
+            cold.warm_up()
 
     def queue_what_is_due(self) -> None:
         site, serving = self._site, self._site.models.serving_id()

@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from agent.home.site import Site
 from agent.workflows.kinds import WITHDRAWN
 from birads.errors import DensaError
+from birads.manifest import WEIGHTS
 from birads.split import Split
+from federation.job import STORED_WEIGHTS
 from federation.shelf import Shelf
 
 
@@ -43,7 +45,7 @@ def survey(site: Site, patients: Collection[str]) -> Contribution:
 
 def leave_jobs(site: Site, patients: Collection[str]) -> None:
     """The daemon ends a trainer that may hold her inputs, and so deletes its files."""
-    jobs = site.removal.holdings(patients).jobs
+    jobs = site.removal.jobs_of(patients)
     for job in jobs:
         Shelf(site.shelf).forget_predictions(job)
     if jobs:
@@ -58,8 +60,8 @@ def _models(site: Site, used: set[str]) -> list[str]:
         own = start = None
         with suppress(DensaError, OSError):  # a damaged bundle must not hold up an erasure
             manifest = site.models.manifest(entry.id)
-            own = manifest.files["weights.safetensors"]
-            start = manifest.training.job.get("weights", "").rpartition(":")[2]
+            own = manifest.files[WEIGHTS]
+            start = manifest.training.job.get("weights", "").removeprefix(STORED_WEIGHTS)
         if {entry.job, entry.id} & used or entry.parent in models or start in weights:
             models.append(entry.id)
             weights |= {own} if own else set()

@@ -10,10 +10,6 @@ from agent.workflows.persons import spellings_of
 from birads.errors import NotFoundError
 from birads.header import Patient
 
-SCRUB_WAITS = (
-    "An erasure is not finished: writing the database anew needs {:,.0f} MB more on the disk."
-)
-
 
 def erase(site: Site, persons: Sequence[Collection[str]], by: str) -> list[Contribution]:
     """`scrub` finishes it."""
@@ -56,13 +52,23 @@ def enforce(site: Site) -> int:
 def scrub(site: Site) -> str | None:
     """Leave no copy of what was erased in the database's files, or say why that has to wait."""
     if due := site.facts.get(SCRUB_DUE):
-        if lacking := site.db.lacks_for_scrub():
-            return SCRUB_WAITS.format(lacking / 1e6)
+        if obstacle := why_unscrubbed(site):
+            return obstacle
         site.db.scrub()
         _settle(site, SCRUB_DUE, due)
     if due := site.facts.get(LOG_DUE):
         site.db.empty_log()
         _settle(site, LOG_DUE, due)
+    return None
+
+
+def why_unscrubbed(site: Site) -> str | None:
+    """What holds up a scrub that is due, if anything does."""
+    if lacking := site.facts.get(SCRUB_DUE) and site.db.lacks_for_scrub():
+        return (
+            "An erasure is not finished: writing the database anew needs "
+            f"{lacking / 1e6:,.0f} MB more on the disk."
+        )
     return None
 
 
@@ -87,9 +93,7 @@ def _clear_spool(site: Site) -> None:
     from dicom_bridge.read import open_file
 
     for path in list(site.spool.folder.iterdir()):
-        header = open_file(path).header
         studies = [arrival.study_uid for arrival in site.spool.of_job(path.name).values()]
-        is_hers = header and site.withdrawals.blocks(header)
-        if is_hers or (header is None and any(map(site.withdrawals.blocks_study, studies))):
+        if site.withdrawals.blocks_object(open_file(path).header, studies):
             site.spool.remove(path.name)
     site.spool.drop_empty_jobs()

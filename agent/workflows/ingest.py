@@ -27,19 +27,13 @@ def ingest_spooled(site: Site, decoders: Decoders, job: Job) -> None:
         arrival, is_news = arrivals[path.name], False
         if reading.header:
             is_news = _store(site, reading, job.priority, arrival)
-        elif path.exists() and not _is_erased(site, reading, arrival):
+        elif path.exists() and not site.withdrawals.blocks_study(arrival.study_uid):
             reason = reading.reason or Reason.UNREADABLE
             schedule = partial(_schedule, site, job.priority)
             site.images.add_unreadable(path.name, reason, schedule, arrival)
         site.spool.remove(path.name)
-        if not is_news and _is_erased(site, reading, arrival):
+        if not is_news and site.withdrawals.blocks_object(reading.header, [arrival.study_uid]):
             site.facts.set(LOG_DUE, path.name)  # the spool's rows had her UIDs
-
-
-def _is_erased(site: Site, reading: Reading, arrival: Arrival) -> bool:
-    if reading.header:
-        return site.withdrawals.blocks(reading.header)
-    return site.withdrawals.blocks_study(arrival.study_uid)
 
 
 def import_files(

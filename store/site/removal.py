@@ -52,15 +52,14 @@ class Removal:
             results=self._db.value(
                 f"SELECT count(*) FROM results WHERE study_uid {_AMONG}", listed
             ),
-            jobs=dict(
-                self._db.stream(
-                    f"""SELECT job, split FROM job_patients WHERE patient {_AMONG}
-                        ORDER BY split = 'train', split = 'validation'""",
-                    among,
-                )
-            ),
+            jobs=self.jobs_of(patients),
             names=sorted(filter(None, names)),
         )
+
+    def jobs_of(self, patients: Collection[str]) -> dict[str, str]:
+        sql = f"""SELECT job, split FROM job_patients WHERE patient {_AMONG}
+                  ORDER BY split = 'train', split = 'validation'"""
+        return dict(self._db.stream(sql, [json.dumps([*patients])]))
 
     def remains(self, patients: Collection[str]) -> list[str]:
         """Those of them who are still in a table."""

@@ -139,6 +139,10 @@ class Withdrawals:
     def blocks_study(self, uid: str | None) -> bool:
         return bool(uid) and self._has("name", self.name(uid or ""))
 
+    def blocks_object(self, header: Header | None, studies: Iterable[str | None]) -> bool:
+        """One without a readable header goes by the studies that it arrived under."""
+        return self.blocks(header) if header else any(map(self.blocks_study, studies))
+
     def admits(self, label: Label) -> bool:
         """An accession number that another patient's study has taken is free again."""
         if label.patient and self.holds("erased", label.patient):

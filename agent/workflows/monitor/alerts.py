@@ -8,14 +8,13 @@ from typing import TYPE_CHECKING
 from agent.home.site import Site
 from agent.workflows import clock
 from agent.workflows.consent import why_unaccepted
-from agent.workflows.erasure import SCRUB_WAITS
+from agent.workflows.erasure import why_unscrubbed
 from agent.workflows.kinds import (
     CONNECTION,
     CUT_OFF_SINCE,
     DAEMON_FAULT,
     LAST_PUSHED,
     LOADED,
-    SCRUB_DUE,
     TRAINER_FAULT,
 )
 from agent.workflows.monitor.codes import Alert, Code
@@ -75,8 +74,8 @@ def _of_storage(site: Site) -> Iterator[Alert]:
         )
     elif free < daily * _FILLING_DAYS:
         yield Alert.of(Code.DISK_FILLING, f"The disk will be full in {free / daily:.0f} days.")
-    if lacking := site.facts.get(SCRUB_DUE) and site.db.lacks_for_scrub():
-        yield Alert.of(Code.DISK_FULL, SCRUB_WAITS.format(lacking / 1e6))
+    if obstacle := why_unscrubbed(site):
+        yield Alert.of(Code.DISK_FULL, obstacle)
     if count := site.pictures.count_damaged():
         yield Alert.of(Code.PICTURES_DAMAGED, f"Stored pictures are damaged or lost: {count}.")
 
