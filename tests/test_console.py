@@ -145,6 +145,7 @@ def test_a_reader_follows_a_link_through_sign_in_and_corrects_the_study(serving,
     images = today("PLANTED/1&2", **HER)
     spot = another(images[0], "implant", BreastImplantPresent="YES")
     north.send(save([*today("PLANTED0", StudyDate=year_ago, **HER), spot, *images], folder))
+    eventually(lambda: not north.site.spool.holds_priors())
     tell(north.site, oru(C, accession="PLANTED0", patient="PLANTEDID1"))
     page = open_page(browser, north.url)
     page.goto("/console/study?accession=PLANTED%2F1%262")

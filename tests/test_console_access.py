@@ -11,6 +11,8 @@ from agent.web.app import create_app
 from agent.workflows.worklist import worklist
 from birads.result import Result
 from enrollment.scopes import Role, Scope
+from store.queue import Priority
+from store.site.spool import INGEST, Arrival
 from tests.support.browser import PASSWORD, Visitor
 from tests.support.images import enter, today
 from tests.support.ris import label
@@ -157,3 +159,21 @@ def test_a_read_waits_for_no_writer_and_is_audited_all_the_same(desk):
         eventually(done.is_set, 20)
     site.reads.flush()
     assert [e["details"]["by"] for e in site.audit.entries("result_read")] == ["first", "second"]
+
+
+def test_a_study_page_does_not_deny_priors_that_still_wait(site, port):
+    reader, path = Visitor(port, "reader"), f"studies/{_assessed(site, 'TODAY').reference}"
+
+    def says():
+        text = reader.get(path).text
+        return "No earlier study" in text, "still being taken in" in text
+
+    for uid, priority, expected in (
+        ("1.2.3", Priority.LIVE, (True, False)),
+        ("1.2.4", Priority.BACKGROUND, (False, True)),
+    ):
+        (file := site.scratch / "object").write_bytes(b"unread")
+        site.spool.accept(file, Arrival(uid), priority)
+        assert says() == expected
+    site.queue.finish(site.queue.next(INGEST, [Priority.BACKGROUND]))
+    assert says() == (True, False)

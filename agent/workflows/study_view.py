@@ -33,7 +33,10 @@ class View:
 
 @dataclass(frozen=True)
 class StudyView:
-    """``pairs`` are hung back to back, the right breast on the left."""
+    """``pairs`` are hung back to back, the right breast on the left.
+
+    While ``priors_wait``, ``earlier`` may lack some: whose they are is not known yet.
+    """
 
     reference: str
     day: date | None
@@ -42,6 +45,7 @@ class StudyView:
     result: Result
     label: Candidate | None
     pairs: list[tuple[View, View]]
+    priors_wait: bool
     earlier: list[Row]
 
 
@@ -64,6 +68,7 @@ def study_view(site: Site, uid: str, by: str) -> StudyView:
             (_view(images, "R", view, unused), _view(images, "L", view, unused))
             for view in ("CC", "MLO")
         ],
+        priors_wait=site.spool.holds_priors(),  # asked first, so that none slips between
         earlier=_earlier(site, uid, by),
     )
 

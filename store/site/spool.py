@@ -78,6 +78,11 @@ class Spool:
     def count(self) -> int:
         return int(self._db.value("SELECT count(*) FROM arrivals"))
 
+    def holds_priors(self) -> bool:
+        """Whether any study that gives way to today's is still to be taken in."""
+        sql = "SELECT 1 FROM queue WHERE kind = ? AND priority = ? LIMIT 1"
+        return bool(self._db.value(sql, [INGEST, int(Priority.BACKGROUND)]))
+
     def waiting(self, study_uid: str) -> list[str | None]:
         """The accession number of each object of this study that waits."""
         return [arrival.accession for arrival in self.of_job(study_uid).values()]
