@@ -1,10 +1,19 @@
 PYTHON ?= python3.11
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+PINNED := --constraint constraints.txt
+PIP_INSTALL := $(BIN)/pip install --disable-pip-version-check $(PINNED) $(PIP_ARGS)
 
-.PHONY: install demo test test-faults test-slow pytest lint docs
+.PHONY: install install-with-uv demo test test-faults test-slow pytest lint docs
 
 install: $(INSTALLED)
+
+# The same environment in a third of the time. uv does not read pip's settings, such as a mirror.
+install-with-uv:
+	$(PYTHON) -m venv .venv
+	$(PIP_INSTALL) uv
+	$(BIN)/uv pip install --no-cache --quiet --python $(BIN)/python $(PINNED) --editable '.[dev]'
+	touch $(INSTALLED)
 
 demo: $(INSTALLED)
 	$(BIN)/densa demo $(ARGS)
@@ -33,5 +42,5 @@ docs: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --disable-pip-version-check --constraint constraints.txt $(PIP_ARGS) --editable '.[dev]'
+	$(PIP_INSTALL) --editable '.[dev]'
 	touch $@
