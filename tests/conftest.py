@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -8,7 +9,9 @@ from birads import telemetry
 
 telemetry.switch_off()
 os.environ.pop("DENSA_HOME", None)
-os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+# Two workers and their daemons share the cores, so threads that spin only take time from others.
+os.environ.update(OMP_WAIT_POLICY="PASSIVE", OPENBLAS_NUM_THREADS="1")
+gc.set_threshold(20_000)  # each full collection walks all of torch
 
 settings.register_profile(
     "seeded",
