@@ -174,3 +174,11 @@ def test_audit_events_take_a_pattern_and_a_typo_is_named(site):
     listed = densa("audit", "--event", "Model_*", "--event", "snet", "--home", site.home)
     assert (listed.stdout.count("model_"), "sent" in listed.stdout) == (2, False)
     assert "snet" in listed.stderr
+
+
+def test_a_restore_says_when_an_erasure_waits_for_room(site, backup, monkeypatch):
+    _withdraw(site)
+    site.db.close()
+    monkeypatch.setattr("store.database.Database.lacks_for_scrub", lambda _: 7_000_000)
+    done = restore(backup, SECRET, site.home, True, [], "test")
+    assert any("7 MB more" in note for note in done.notes())

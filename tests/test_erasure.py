@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from agent.cli.patients import merge
 from agent.workflows import erasure
 from agent.workflows.ingest import import_files
 from agent.workflows.kinds import WITHDRAWN
@@ -14,6 +15,7 @@ from agent.workflows.opting_out import opt_out
 from agent.workflows.patients import merge_patients
 from agent.workflows.persons import identities_of
 from agent.workflows.retention import expire
+from birads.errors import DensaError
 from birads.header import Patient
 from birads.manifest import Manifest
 from birads.split import Split
@@ -211,12 +213,15 @@ def test_an_opt_out_that_reaches_her_indirectly_takes_her_out_of_jobs(site, way)
 
 
 def test_without_room_an_erasure_waits_and_says_so(site, monkeypatch):
-    enter(site, "NOROOM", "her")
+    enter(site, "NOROOM1", "her")
+    enter(site, "NOROOM2", "also her")
     _erase(site, "her")
     with monkeypatch.context() as patch:
         patch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=1000))
         assert erasure.enforce(site) == 0
         assert erasure.scrub(site) in [each.problem for each in alerts_of(site)]
+        with pytest.raises(DensaError, match="not finished"):
+            merge("also her", "her", site.home)
     assert (erasure.scrub(site), alerts_of(site), holders(site.home, "NOROOM")) == (None, [], [])
 
 

@@ -21,7 +21,7 @@ Survivor = Annotated[str, typer.Argument(help="The ID that stays, or ID^^^ISSUER
 @app.command()
 def merge(retired: Retired, survivor: Survivor, home: Home) -> None:
     """Count two IDs as one patient, in one split."""
-    from agent.workflows.erasure import enforce, scrub
+    from agent.workflows.erasure import enforce
     from agent.workflows.patients import merge_patients
 
     site = open_site(home)
@@ -34,8 +34,8 @@ def merge(retired: Retired, survivor: Survivor, home: Home) -> None:
     split = site.patients.split(new)
     if site.withdrawals.holds("erased", new):
         enforce(site)
-        scrub(site)
         say("Merged. One of the two had been erased, so the other is erased now too.")
+        withdrawals.finish_erasure(site)
         return
     say(
         ("Merged." if is_news else "They were one patient already.")

@@ -60,7 +60,14 @@ def erase(
     _tell(found, "Would erase" if dry_run else "Erased", as_json)
     if not (dry_run or as_json):
         say("Results that were sent to PACS or the RIS stay there. Backups still hold her.")
-    if not dry_run and (obstacle := erasure.scrub(site)):
+    if not dry_run:
+        finish_erasure(site)
+
+
+def finish_erasure(site: "Site") -> None:
+    from agent.workflows.erasure import scrub
+
+    if obstacle := scrub(site):
         raise DensaError(obstacle, "Make room. The daemon then finishes it, as does this command.")
 
 

@@ -30,7 +30,8 @@ _NO_BACKUP = InputError("The file holds no backup that this release knows.", "Up
 @dataclass(frozen=True)
 class Restored:
     """``replaced`` has what the home held before. ``erased`` counts the IDs erased once more.
-    With ``ledger_is_current``, the withdrawals since the backup were at hand."""
+    With ``ledger_is_current``, the withdrawals since the backup were at hand.
+    ``unscrubbed`` says why the database may still hold a trace of an erased patient."""
 
     contents: Contents
     audit_break: int | None
@@ -38,6 +39,7 @@ class Restored:
     erased: int = 0
     missing_pictures: int = 0
     ledger_is_current: bool = False
+    unscrubbed: str | None = None
 
     def notes(self) -> Iterator[str]:
         """What is left to do."""
@@ -45,6 +47,8 @@ class Restored:
             yield "Send or fetch the studies and labels that have come since then."
             if self.erased:
                 yield f"{self.erased} patient IDs were erased again."
+            if self.unscrubbed:
+                yield f"{self.unscrubbed} Make room. The daemon then finishes it."
             if not self.ledger_is_current:
                 yield (
                     "Erasures and opt-outs since then are unknown here. Repeat them, or restore "
@@ -87,10 +91,12 @@ def restore(
             _keep_rotations(home, stage)
         if found.contents.kind == "site":
             _keep_what_is_newer(home if is_same else None, stage, wishes)
-        erased, missing = _complete(stage, home if is_same else None, found, by)
+        erased, missing, unscrubbed = _complete(stage, home if is_same else None, found, by)
         replaced = _swap(home, stage)
     is_current = is_same or bool(ledgers)
-    return Restored(found.contents, found.audit_break, replaced, erased, missing, is_current)
+    return Restored(
+        found.contents, found.audit_break, replaced, erased, missing, is_current, unscrubbed
+    )
 
 
 def _prepare(home: Path) -> None:
@@ -183,13 +189,15 @@ def _keep_what_is_newer(home: Path | None, stage: Path, given: list[list[Wish]])
             membership.save(stage / layout.KEYS)
 
 
-def _complete(stage: Path, home: Path | None, found: Restored, by: str) -> tuple[int, int]:
-    """Return how many IDs were erased again, and how many pictures are missing."""
-    opened, erased, missing = open_either(stage), 0, 0
+def _complete(
+    stage: Path, home: Path | None, found: Restored, by: str
+) -> tuple[int, int, str | None]:
+    """Return the IDs erased again, the pictures missing, and what holds up the scrub."""
+    opened, erased, missing, unscrubbed = open_either(stage), 0, 0, None
     opened.audit.record("restored", by=by, made_at=found.contents.made_at)
     if isinstance(opened, Site):
         erased = enforce(opened)
-        scrub(opened)
+        unscrubbed = scrub(opened)
         for name in opened.pictures.names():
             place = "pictures" / place_of(name)
             if not (stage / place).exists() and home and (home / place).exists():
@@ -199,7 +207,7 @@ def _complete(stage: Path, home: Path | None, found: Restored, by: str) -> tuple
     else:
         sign_bundles(opened)
     opened.db.close()
-    return erased, missing
+    return erased, missing, unscrubbed
 
 
 def _swap(home: Path, stage: Path) -> Path | None:
