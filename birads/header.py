@@ -1,5 +1,6 @@
 """What Densa keeps of an image's header."""
 
+from enum import StrEnum
 from typing import Literal, Self
 
 from birads.frozen_model import FrozenModel
@@ -13,6 +14,20 @@ UNKNOWN_DEVICE = "unknown"
 
 RESULT_MANUFACTURER = "Densa"
 """Marks the objects that Densa sends to PACS, so that it knows them when they come back."""
+
+
+class ImageKind(StrEnum):
+    """How an image was made. Each code but `2d` is also the screening setting that admits it."""
+
+    TRUE_2D = "2d"
+    SYNTHETIC_2D = "synthetic_2d"
+    COMPUTED_RADIOGRAPHY = "computed_radiography"
+    FILM = "film"
+
+    @property
+    def display_name(self) -> str:
+        """The name as it stands within a sentence."""
+        return self.replace("_", " ").replace("2d", "2D")
 
 
 class PatientStudyAttributes(FrozenModel):
@@ -59,6 +74,14 @@ class Acquisition(FrozenModel):
     of_breast: bool = False
     specimen: bool = False
     private_tomosynthesis: bool = False
+
+    @property
+    def kind(self) -> ImageKind:
+        if self.synthetic_2d:
+            return ImageKind.SYNTHETIC_2D
+        if self.detector == "plate":
+            return ImageKind.COMPUTED_RADIOGRAPHY
+        return ImageKind.FILM if self.detector == "film" else ImageKind.TRUE_2D
 
 
 class ImageHeader(FrozenModel):

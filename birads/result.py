@@ -7,12 +7,14 @@ from pydantic import Field
 
 from birads.density import Density
 from birads.frozen_model import FrozenModel
-from birads.header import Laterality
+from birads.header import ImageKind, Laterality
 from birads.manifest import intended_use_notice as standard_notice
 from birads.reasons import Reason
 
 Probabilities = dict[Density, float]
-ImageWarning = Literal["no_window", "lossy_compression", "signed_pixels", "unvalidated_device"]
+ImageWarning = Literal[
+    "no_window", "lossy_compression", "signed_pixels", "unvalidated_device", "unvalidated_kind"
+]
 
 
 class ImageResult(FrozenModel):
@@ -21,6 +23,7 @@ class ImageResult(FrozenModel):
     sop_instance_uid: str | None = None
     laterality: Laterality | None = None
     view: str | None = None
+    kind: ImageKind | None = Field(None, description="Null for what is not a 2D mammogram.")
     used: bool = False
     reason: Reason | None = None
     detail: str | None = Field(None, description="The reason as a sentence.")
@@ -66,5 +69,8 @@ class Result(FrozenModel):
     model: ModelReference | None = None
     unvalidated_device: bool | None = Field(
         None, description="The site has not validated the model on a device of the images used."
+    )
+    unvalidated_kind: bool | None = Field(
+        None, description="The site has not validated the model on a kind of the images used."
     )
     notice: str = standard_notice()

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from dicom_bridge.decoding.pool import DecoderPool
 
 
-class ImageKind(StrEnum):
+class OptionalKind(StrEnum):
     SYNTHETIC_2D = "synthetic_2d"
     COMPUTED_RADIOGRAPHY = "computed_radiography"
     FILM = "film"
@@ -20,14 +20,14 @@ PathsArgument = Annotated[
     list[Path], typer.Argument(metavar="PATH...", help="DICOM files or folders.")
 ]
 AdmitOption = Annotated[
-    list[ImageKind] | None,
+    list[OptionalKind] | None,
     typer.Option(
         help="Also accept this kind of image, like the screening setting of that name. Repeatable."
     ),
 ]
 
 
-def open_decoders(admit: list[ImageKind] | None) -> "DecoderPool":
+def open_decoders(admit: list[OptionalKind] | None) -> "DecoderPool":
     from birads.screening import EligibilitySettings
     from dicom_bridge.decoding.pool import DecoderPool
 

@@ -209,6 +209,7 @@ def _image_result(
         sop_instance_uid=image.header.sop_instance_uid if image.header else None,
         laterality=acquisition.laterality if acquisition else None,
         view=acquisition.view if acquisition else None,
+        kind=acquisition.kind if acquisition else None,
         used=distribution is not None,
         reason=reason,
         detail=reason.sentence_for(acquisition.view if acquisition else None) if reason else None,

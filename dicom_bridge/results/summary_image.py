@@ -29,6 +29,7 @@ _WARNINGS = {
     "lossy_compression": "an image is lossy compressed",
     "signed_pixels": "an image has signed pixels",
     "unvalidated_device": "the model was not validated on this device",
+    "unvalidated_kind": "the model was not validated on this kind of image",
 }
 _MAX_CAUSES = 5
 
