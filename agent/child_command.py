@@ -1,45 +1,103 @@
-"""Run a `densa` command in a child process, and get its error back through a pipe as JSON."""
+"""Run a `densa` command in a child process, which sends its progress and error through a pipe."""
 
 import json
 import os
-import subprocess
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
 
-from birads.errors import DensaError
-from runtime import processes
+from birads.errors import DensaError, LimitError
+from runtime import processes, progress
+from runtime.progress import Progress
 
-_DESCRIPTOR_VARIABLE = "DENSA_ERROR_FD"
+USER_VARIABLE = "DENSA_REQUESTED_BY"
+MAX_OUTPUT_MB = 64
+
+_DESCRIPTOR_VARIABLE = "DENSA_PARENT_FD"
+_PROGRESS_SECONDS = 0.2
 
 
-def run(*arguments: object) -> DensaError | None:
-    """Run a command at low priority and wait for it. Return its error, or None if it succeeds."""
-    read_end, write_end = os.pipe()
-    with os.fdopen(read_end, encoding="ascii") as pipe:
+class ChildCommand:
+    """Starts at once, at low priority. The audit log names ``by`` as the command's user.
+
+    Its standard output goes to an unnamed file in ``scratch``, since it may have patient data.
+    """
+
+    def __init__(
+        self, arguments: Sequence[object], by: str = "", scratch: Path | None = None
+    ) -> None:
+        self.progress: Progress | None = None
+        self.output = ""
+        self._stdout = tempfile.TemporaryFile("w+", errors="replace", dir=scratch)  # noqa: SIM115
+        read_end, write_end = os.pipe()
+        self._pipe = os.fdopen(read_end, encoding="ascii")
         try:
-            child = processes.spawn(
+            self._process = processes.spawn(
                 "agent",
                 *arguments,
-                stdout=subprocess.DEVNULL,
+                stdout=self._stdout,
                 pass_fds=[write_end],
-                forced_environment={_DESCRIPTOR_VARIABLE: str(write_end)},
+                forced_environment={_DESCRIPTOR_VARIABLE: str(write_end), USER_VARIABLE: by},
                 low_priority=True,
             )
         finally:
             os.close(write_end)
-        reply = pipe.read()
-    status = child.wait()
-    if status == 0:
-        return None
-    try:
-        return DensaError(**json.loads(reply))
-    except ValueError:  # it was killed before it could reply
+
+    def wait(self) -> DensaError | None:
+        """Follow `progress` until the command ends, read its `output`, and return its error.
+
+        A command that prints a report and ends with status 1, as `densa doctor` does, has no error.
+        """
+        error = None
+        with self._pipe, self._stdout:
+            for line in self._pipe:
+                with suppress(ValueError):  # it was killed in the middle of a line
+                    message = json.loads(line)
+                    if "problem" in message:
+                        error = DensaError(**message)
+                    else:
+                        self.progress = Progress(**message)
+            status = self._process.wait()
+            if os.fstat(self._stdout.fileno()).st_size > MAX_OUTPUT_MB << 20:
+                problem = f"Its report is larger than {MAX_OUTPUT_MB} MB, and is not shown."
+                return error or LimitError(problem, "Run the command on the host to read it.")
+            self._stdout.seek(0)
+            self.output = self._stdout.read()
+        if error or status == 0 or (status == 1 and self.output):
+            return error
         return DensaError(f"Its process ended with status {status}.", "See the log, and try again.")
 
+    def stop(self) -> None:
+        processes.stop([self._process])
 
-def send_error_to_parent(error: DensaError) -> bool:
-    """Send the error if `run` started this process. Return whether it was sent."""
-    descriptor = os.environ.pop(_DESCRIPTOR_VARIABLE, None)
-    if descriptor is None:
-        return False
-    with os.fdopen(int(descriptor), "w", encoding="ascii") as pipe:
-        json.dump({"problem": error.problem, "remedy": error.remedy}, pipe)
-    return True
+
+class ParentPipe:
+    """The child's end of the pipe."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self._step, self._sent_at = "", 0.0
+
+    @classmethod
+    def connect(cls) -> "ParentPipe | None":
+        """If a `ChildCommand` started this process, send it all progress from now on."""
+        descriptor = os.environ.pop(_DESCRIPTOR_VARIABLE, None)
+        if descriptor is None:
+            return None
+        pipe = cls(int(descriptor))
+        progress.listeners.append(pipe.send_progress)
+        return pipe
+
+    def send_progress(self, latest: Progress) -> None:
+        if latest.step != self._step or time.monotonic() > self._sent_at + _PROGRESS_SECONDS:
+            self._step, self._sent_at = latest.step, time.monotonic()
+            self._send(latest._asdict())
+
+    def send_error(self, error: DensaError) -> None:
+        self._send({"problem": error.problem, "remedy": error.remedy})
+
+    def _send(self, message: object) -> None:
+        with open(self._descriptor, "w", encoding="ascii", closefd=False) as pipe:
+            print(json.dumps(message), file=pipe)

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any, TypeVar
 
+from runtime.progress import report_progress
+
 Item = TypeVar("Item")
 
 
@@ -53,7 +55,12 @@ def progress_bar(items: Iterable[Item], description: str, total: int) -> Iterabl
 
     hidden = not sys.stderr.isatty()
     console = Console(stderr=True)
-    return track(items, escape(description), total, console=console, transient=True, disable=hidden)
+    shown = track(
+        items, escape(description), total, console=console, transient=True, disable=hidden
+    )
+    for done, item in enumerate(shown):
+        report_progress(description, done, total)
+        yield item
 
 
 class ProgressCounter:
@@ -64,6 +71,8 @@ class ProgressCounter:
         self._next_report_at = time.monotonic() + 1
 
     def tick(self, verb: str, count: int) -> None:
+        if count % 100 == 0:
+            report_progress(f"{verb} {self._unit}", count)
         if count % 100 == 0 and time.monotonic() > self._next_report_at:
             warn(f"{verb} {count:,} {self._unit} ...")
             self._next_report_at = time.monotonic() + 2

@@ -13,6 +13,7 @@ from birads.plausibility import recipe_misses_breast
 from birads.preprocess import ModelInput, preprocess
 from inference.backends.base import MAX_BATCH
 from inference.model import Model
+from runtime.progress import report_progress
 from store.site.pictures import DamagedPictureError, PictureStore
 
 
@@ -21,9 +22,11 @@ def score_cohort(
 ) -> tuple[Cohort, list[ImageScores]]:
     """Return the images that can be read and cropped, and each graph's outputs for them."""
     recipes = {model.manifest.recipe for model in models}
+    step = f"Scoring images with model {' and '.join(model.manifest.id for model in models)}"
     readable: Cohort = []
     scores: list[list[ImageScores]] = [[] for _ in models]
     for start in range(0, len(cohort), batch_size):
+        report_progress(step, start, len(cohort))
         inputs: dict[object, list[ModelInput]] = {recipe: [] for recipe in recipes}
         for example in cohort[start : start + batch_size]:
             with suppress(DamagedPictureError):

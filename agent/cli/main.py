@@ -9,7 +9,8 @@ from typing import Annotated
 import typer
 import typer.core
 
-from agent import child_command, logs
+from agent import logs
+from agent.child_command import ParentPipe
 from agent.cli import (
     audit,
     backfill,
@@ -121,11 +122,14 @@ def _densa(
 def main() -> None:
     processes.end_with_parent()
     logs.configure_logging(logging.WARNING)
+    parent = ParentPipe.connect()
     try:
         app(prog_name="densa")
     except Exception as exception:
         error = _explain(exception)
-        sys.exit(1 if child_command.send_error_to_parent(error) else f"Error: {error}")
+        if parent:
+            parent.send_error(error)
+        sys.exit(1 if parent else f"Error: {error}")
 
 
 def _explain(error: Exception) -> DensaError:

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from agent.child_command import USER_VARIABLE
+
 if TYPE_CHECKING:
     from agent.home.coordinator import CoordinatorHome
     from agent.home.site import Site
@@ -37,7 +39,7 @@ DecidedByOption = Annotated[
 
 def current_user() -> str:
     """The name of the user who runs the command, for the audit log."""
-    return os.environ.get("SUDO_USER") or getpass.getuser()
+    return os.environ.get(USER_VARIABLE) or os.environ.get("SUDO_USER") or getpass.getuser()
 
 
 def decided_by(by: str | None) -> str:

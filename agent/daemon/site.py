@@ -97,6 +97,7 @@ def run_site(site: Site) -> Iterator[Scheduler]:
         every(5, "stop-background-decoders", rest)
         every(30, "stop-spare-decoders", decoders.stop_idle_spares)
         every(30, "queue-model-jobs", model_loader.queue_due_jobs, BULK_LIMIT)
+        every(30, "forget-old-operations", app.state.operations.forget_old)
         every(30, "reload-certificate", reload_certificate)
         every(30, "send-fleet-report", FleetReporter(site).step, BULK_LIMIT)
         schedule_housekeeping(site, scheduler)

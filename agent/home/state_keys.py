@@ -81,6 +81,16 @@ class SentReport(FrozenModel):
     is_urgent: bool = False
 
 
+class StartedOperation(FrozenModel):
+    """A command that an operator started in the console. ``page`` is the path that shows it."""
+
+    key: str
+    title: str
+    page: str
+    by: str
+    at: Timestamp
+
+
 class ClockStep(FrozenModel):
     seconds: int
     at: Timestamp
@@ -119,6 +129,9 @@ SENT_REPORT = StateKey("sent_report", SentReport)
 CLOCK_SKEW = StateKey("clock_skew", int)
 """How many seconds this host's clock is ahead of the coordinator's."""
 CLOCK_STEP = StateKey("clock_step", ClockStep)
+
+RUNNING_OPERATIONS = StateKey("running_operations", list[StartedOperation])
+"""After a restart, these are the operations that it interrupted."""
 
 LAST_CLEAN_CHECK = StateKey("database_checked_at", str)
 """When the daemon last found the database undamaged."""

@@ -8,6 +8,7 @@ from birads.density import Density
 from birads.errors import RefusedError
 from birads.plurals import count_of
 from inference.adaptation import MIN_PATIENTS
+from runtime.progress import report_progress
 
 
 def adapt_model(site: ModelStores, model_id: str, held_out: HeldOutEvaluator) -> str:
@@ -20,6 +21,7 @@ def adapt_model(site: ModelStores, model_id: str, held_out: HeldOutEvaluator) ->
     require_enough_labels(labelled)
     cohort, fitter = held_out.fitter(parent, labelled)
     require_enough_labels([example for example in cohort if example.grade != UNLABELLED])
+    report_progress("Fitting the heads")
     heads = fitter.fit().model_copy(update={"site": site.settings.site})
     dense_threshold = site.models.manifest(model_id).dense_line
     bundle = site.models.bundle(parent).child(local_heads=heads, dense_line=dense_threshold)

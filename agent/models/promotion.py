@@ -13,6 +13,7 @@ from agent.models.stores import ModelStores
 from agent.models.validation import validate_model
 from birads.errors import DensaError, InputError, RefusedError
 from inference.registry import require_promotable
+from runtime.progress import report_progress
 from store import lock
 from store.site.shared_state import SharedState
 
@@ -44,8 +45,10 @@ def promote_model(
             validate_model(site, model_id)
         entry = models.get(model_id)
         require_promotable(entry, models.objection(entry, thresholds))
+    report_progress("Loading the model")
     load_model(site, model_id)
     try:
+        report_progress("Waiting for the daemon to load the model")
         _preload_in_daemon(site.shared_state, site.lock, model_id)
         models.promote(model_id, thresholds, force, by)
     finally:

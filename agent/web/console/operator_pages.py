@@ -4,7 +4,6 @@ from typing import Annotated
 
 from fastapi import APIRouter, Form, Query, Request, Response
 
-from agent import child_command
 from agent.health.checklist import go_live_checklist
 from agent.health.drift_metrics import format_category_mix
 from agent.health.status import read_federation_status, read_site_status
@@ -16,6 +15,7 @@ from agent.participation.job_description import OUTPUT_DESCRIPTIONS
 from agent.participation.policy_report import build_policy_report
 from agent.web.authentication import CurrentSite
 from agent.web.console.authentication import FormText, OperatorSession, SignedInSession
+from agent.web.console.background_operations import Operations
 from agent.web.console.rendering import ROOT, redirect, render_page
 from birads.errors import RefusedError
 from enrollment.secret_hashes import hash_secret
@@ -48,7 +48,9 @@ def overview(request: Request, site: CurrentSite, _: SignedInSession) -> Respons
 
 
 @router.get("/models")
-def models(request: Request, site: CurrentSite, _: SignedInSession) -> Response:
+def models(
+    request: Request, site: CurrentSite, operations: Operations, _: SignedInSession
+) -> Response:
     thresholds = site.settings.validation
     entries = sorted(site.models.entries(), key=lambda each: each.state == "serving")[::-1]
     return render_page(
@@ -61,28 +63,42 @@ def models(request: Request, site: CurrentSite, _: SignedInSession) -> Response:
             each.id: each.validation and each.validation.objection(thresholds) for each in entries
         },
         outdated={each.id for each in entries if site.models.is_outdated(each)},
+        operations={each.id: operations.get(f"model {each.id}") for each in entries},
         queued={each.id for each in entries if site.queue.holds(JobKind.VALIDATE, each.id)},
     )
 
 
 @router.post("/models/{model_id}/validate")
-def validate(site: CurrentSite, _: OperatorSession, model_id: str) -> Response:
-    site.queue.put(JobKind.VALIDATE, site.models.get(model_id).id)
-    return redirect(f"{ROOT}/models")
+def validate(
+    site: CurrentSite, operations: Operations, session: OperatorSession, model_id: str
+) -> Response:
+    model_id = site.models.get(model_id).id
+    return operations.start(
+        f"model {model_id}",
+        ["model", "validate", model_id],
+        title=f"Validating model {model_id}",
+        page=f"{ROOT}/models#model-{model_id}",
+        by=session.audit_name,
+    )
 
 
 @router.post("/models/{model_id}/promote")
 def promote(
-    site: CurrentSite, session: OperatorSession, model_id: str, reason: FormText = ""
+    site: CurrentSite,
+    operations: Operations,
+    session: OperatorSession,
+    model_id: str,
+    reason: FormText = "",
 ) -> Response:
-    """Promote in a low-priority child process, because it may validate the model again."""
-    options = [f"--by={session.audit_name}", f"--home={site.home}"]
-    if reason.strip():
-        one_line = " ".join(reason.replace("\0", " ").split())  # an argument cannot contain NUL
-        options.append(f"--force={one_line}")
-    if error := child_command.run("model", "promote", site.models.get(model_id).id, *options):
-        raise RefusedError("The model was not promoted.", str(error))
-    return redirect(f"{ROOT}/models")
+    model_id = site.models.get(model_id).id
+    one_line = " ".join(reason.replace("\0", " ").split())  # an argument cannot contain NUL
+    return operations.start(
+        f"model {model_id}",
+        ["model", "promote", model_id, *([f"--force={one_line}"] if one_line else [])],
+        title=f"Promoting model {model_id}",
+        page=f"{ROOT}/models#model-{model_id}",
+        by=session.audit_name,
+    )
 
 
 @router.post("/models/{model_id}/rollback")

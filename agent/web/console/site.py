@@ -3,7 +3,7 @@
 from fastapi import FastAPI
 
 from agent.home.site import Site
-from agent.web.console import authentication, operator_pages, reader_pages
+from agent.web.console import authentication, background_operations, operator_pages, reader_pages
 from agent.web.console.rendering import ROOT
 
 _MENU = {
@@ -24,5 +24,7 @@ def add_console(app: FastAPI, site: Site) -> None:
         settings=lambda: site.settings.console,
     )
     authentication.install_console(app, console)
+    app.state.operations = background_operations.OperationRunner(site)
+    app.include_router(background_operations.router)
     app.include_router(reader_pages.router)
     app.include_router(operator_pages.router)

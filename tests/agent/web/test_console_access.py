@@ -113,9 +113,10 @@ def test_a_refused_promotion_shows_the_cause_and_remedy_from_its_process(site, p
     model_id = site.models.add(Bundle.read(bundle), None, unsigned=True)
     with pytest.raises(RefusedError) as refusal:
         promote_model(site, model_id)
-    response = Visitor(port, "operator").submit(f"models/{model_id}/promote")
-    assert response.status_code == 403
-    assert str(refusal.value).replace("`", "") in Markup(response.text).striptags()
+    operator = Visitor(port, "operator")
+    operator.submit(f"models/{model_id}/promote")
+    eventually(lambda: ": failed." in operator.get("models").text)
+    assert str(refusal.value).replace("`", "") in Markup(operator.get("models").text).striptags()
     assert site.models.serving_id() is None
 
 

@@ -19,6 +19,7 @@ from agent.results.study_view import StudyDetail
 from agent.results.worklist import WorklistPage, WorklistRow
 from agent.web.console import rendering
 from agent.web.console.authentication import BrowserSession, ConsoleContext
+from agent.web.console.background_operations import Operation
 from agent.web.console.curves import LearningCurves
 from agent.web.console.rendering import TEMPLATES
 from birads.errors import DensaError
@@ -50,7 +51,7 @@ TYPES = {
     "federation": [FederationStatus, JobApproval, PolicyReport],
     "models": [RegisteredModel],
     "overview": [SiteStatus, ChecklistStep],
-    "parts": [Alert, WorklistRow],
+    "parts": [Alert, Operation, DensaError, WorklistRow],
     "sign_in": [],
     "study": [StudyDetail],
     "worklist": [WorklistPage],
