@@ -7,13 +7,32 @@ from pathlib import Path
 
 import httpx
 from axe_playwright_python.sync_playwright import Axe
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 from tests.support.daemons import system_peer
 
 PASSWORD = "a password for tests"
 _QUIET = ("--disable-background-networking", "--disable-component-update", "--disable-sync")
 _ONLY_LOOPBACK = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+_WINDOWS = {420: 800, 1280: 720, 1920: 1080}
+_LAYOUT_FAULTS = """() => {
+    const faults = [], range = new Range();
+    if (document.documentElement.scrollWidth > innerWidth) faults.push("too wide");
+    if (document.querySelector("header")?.offsetHeight > 56) faults.push("high header");
+    const texts = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT);
+    while (texts.nextNode()) {
+        if (texts.currentNode.parentElement.closest("code, pre")) continue;
+        for (const word of texts.currentNode.data.matchAll(/\\b[A-Za-z]{2,16}\\b/g)) {
+            range.setStart(texts.currentNode, word.index);
+            range.setEnd(texts.currentNode, word.index + word[0].length);
+            const lines = new Set([...range.getClientRects()].map((each) => each.top));
+            if (lines.size > 1) faults.push(`broken word: ${word[0]}`);
+        }
+    }
+    return faults;
+}"""
+
+expect.set_options(timeout=90_000)
 
 
 @contextmanager
@@ -25,10 +44,10 @@ def chromium():
         browser.close()
 
 
-def open_page(browser, url):
+def open_page(browser, url, **options):
     """``faults`` collects script errors, server errors and content security policy violations."""
     permissions = ["clipboard-read", "clipboard-write"]
-    page = browser.new_context(base_url=url, permissions=permissions).new_page()
+    page = browser.new_context(base_url=url, permissions=permissions, **options).new_page()
     page.faults = []
     page.set_default_timeout(90_000)
     page.on("pageerror", page.faults.append)
@@ -49,16 +68,23 @@ def sign_in(page, name):
 
 
 def inspect(page, name):
-    """Nothing serious by axe-core, nor too wide. DENSA_SCREENSHOTS names a folder for pictures."""
+    """At each width: nothing too wide, no broken word, and a header of one line.
+
+    axe-core must find nothing serious. DENSA_SCREENSHOTS names a folder for pictures.
+    """
     page.wait_for_load_state()
-    violations = Axe().run(page).response["violations"]
-    serious = [each for each in violations if each["impact"] in ("serious", "critical")]
-    assert [(each["id"], each["nodes"][0]["html"]) for each in serious] == []
+    original = page.viewport_size
+    for width, height in _WINDOWS.items():
+        page.set_viewport_size({"width": width, "height": height})
+        if folder := os.environ.get("DENSA_SCREENSHOTS"):
+            page.screenshot(path=Path(folder, f"{name}-{width}.png"), full_page=True)
+        assert page.evaluate(_LAYOUT_FAULTS) == [], f"{name} at {width} pixels"
+        if width != max(_WINDOWS):
+            violations = Axe().run(page).response["violations"]
+            serious = [each for each in violations if each["impact"] in ("serious", "critical")]
+            assert [(each["id"], each["nodes"][0]["html"]) for each in serious] == []
+    page.set_viewport_size(original)
     assert page.faults == []
-    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
-    for width in (1920, 1280) if (folder := os.environ.get("DENSA_SCREENSHOTS")) else ():
-        page.set_viewport_size({"width": width, "height": width * 9 // 16})
-        page.screenshot(path=Path(folder, f"{name}-{width}.png"), full_page=True)
 
 
 def _require_no_internal_error(response):

@@ -91,6 +91,8 @@ def install_console(app: FastAPI, console: ConsoleContext) -> None:
 
     @app.exception_handler(_NotSignedInError)
     def redirect_to_sign_in(request: Request, _: Exception) -> Response:
+        if rendering.REFRESH_HEADER in request.headers:
+            return Response(status_code=HTTPStatus.FORBIDDEN)
         here = request.url.path + (f"?{request.url.query}" if request.url.query else "")
         return redirect(
             f"{SIGN_IN}?{urlencode({'then': here})}" if request.method == "GET" else SIGN_IN

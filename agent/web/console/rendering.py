@@ -1,10 +1,12 @@
 """Render the templates. All text is escaped, and a page may load only the console's files."""
 
+import hashlib
 import re
 from collections.abc import Mapping
 from http import HTTPStatus
 from importlib import resources
 from typing import Any
+from urllib.parse import urlsplit
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
@@ -14,35 +16,76 @@ from markupsafe import Markup, escape
 from agent.terminal import format_bytes, format_kappa, format_percent
 from agent.web.problems import SchemaError
 from birads.dates import format_local_time
-from birads.errors import DensaError, NotFoundError
+from birads.errors import ConflictError, DensaError, NotFoundError
 from birads.manifest import intended_use_notice
 from birads.plurals import count_of
 
 ROOT = "/console"
 SECURITY_HEADERS = {
     "Content-Security-Policy": "default-src 'none'; img-src 'self'; style-src 'self'; "
-    "script-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "script-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; "
+    "frame-ancestors 'none'",
     "Cache-Control": "no-store",
     "Cross-Origin-Resource-Policy": "same-origin",
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
+REFRESH_HEADER = "Densa-Refresh"
+"""console.js sends it when it updates a page. Its value is the version that the page shows."""
 
 _FILES = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg": "image/svg+xml"}
 
 router = APIRouter(include_in_schema=False)
 
 
+class StaleFormError(ConflictError):
+    """What a form acts on has changed since its page was loaded."""
+
+
+def version_of(*facts: object) -> str:
+    """Return a digest of the facts that a page or a form shows. Their repr must be stable."""
+    return hashlib.sha256(ascii(facts).encode()).hexdigest()[:32]
+
+
+def require_unchanged(seen: str, version: str, what: str) -> None:
+    """Refuse a form whose `parts.seen_field` has another version. Call it in the transaction."""
+    if seen != version:
+        raise StaleFormError(
+            f"{what} has changed since this page was loaded. Nothing was done.",
+            "Look at the page again, and then decide.",
+        )
+
+
+def not_modified(request: Request, version: str) -> Response | None:
+    """Answer a refresh of a page that is up to date, if rendering it is costly or audited."""
+    if request.headers.get(REFRESH_HEADER) != version:
+        return None
+    return Response(status_code=HTTPStatus.NO_CONTENT, headers=SECURITY_HEADERS)
+
+
+def referring_page(request: Request) -> str:
+    """Return the path and query of the console's page that a form was on, or else an empty text."""
+    try:
+        page = urlsplit(request.headers.get("referer", ""))
+    except ValueError:
+        return ""
+    address = page.path + (f"?{page.query}" if page.query else "")
+    return address if address.startswith(f"{ROOT}/") else ""
+
+
 def render_page(
-    request: Request, template: str, status: int = HTTPStatus.OK, **values: Any
+    request: Request, template: str, status: int = HTTPStatus.OK, version: str = "", **values: Any
 ) -> Response:
+    """A page that has a ``version`` can answer its refreshes with `not_modified`."""
     session = getattr(request.state, "browser_session", None)
     console = request.app.state.console
     text = TEMPLATES.get_template(f"{template}.html").render(
-        console=console, session=session, path=request.url.path, **values
+        console=console, session=session, path=request.url.path, version=version, **values
     )
     response = HTMLResponse(text.encode(errors="replace"), status, SECURITY_HEADERS)
-    return session.with_cookie(response) if session else response
+    if session and REFRESH_HEADER not in request.headers:
+        session.with_cookie(response)
+    return response
 
 
 def redirect(to: str) -> Response:
@@ -56,7 +99,9 @@ def error_page(
         return None
     if isinstance(error, SchemaError):
         error = DensaError(error.problem, "Check the link.")
-    response = render_page(request, "error", status, title=HTTPStatus(status).phrase, error=error)
+    title = "Nothing was done" if isinstance(error, StaleFormError) else HTTPStatus(status).phrase
+    back = referring_page(request) if request.method == "POST" else ""
+    response = render_page(request, "error", status, title=title, error=error, back=back)
     response.headers.update(headers or {})
     return response
 

@@ -38,8 +38,6 @@ rounds = 2
 recipe = {{height = 32, width = 32}}
 """
 
-expect.set_options(timeout=90_000)
-
 
 @pytest.fixture(scope="module")
 def browser():

@@ -106,7 +106,7 @@ def test_every_template_is_rendered_and_every_rendered_one_exists():
 @pytest.mark.parametrize("name", PAGES)
 def test_a_page_is_given_every_variable_that_it_uses(name):
     template = _parse(name)
-    given = dict(_render_calls())[name] | {"console", "session", "path", "parts"}
+    given = dict(_render_calls())[name] | {"console", "session", "path", "version", "parts"}
     # Jinja counts a name as undeclared if a macro or a branch defines it.
     given |= {node.name for node in template.find_all(nodes.Macro)}
     for assignment in template.find_all(nodes.Assign):
@@ -117,6 +117,7 @@ def test_a_page_is_given_every_variable_that_it_uses(name):
 @pytest.mark.parametrize("name", TYPES)
 def test_a_template_uses_only_attributes_that_its_values_have(name):
     known = {macro.name for macro in _parse("parts").find_all(nodes.Macro)}
+    known |= {block.name for block in _parse(name).find_all(nodes.Block)}
     for kind in (*TYPES[name], BrowserSession, LoopContext, dict, str):
         known |= _attributes_of(kind, set())
     assert _attributes_used(_parse(name)) - known == set()

@@ -1,29 +1,141 @@
 // Conveniences only: every page works without them.
 "use strict";
 
-for (const button of document.querySelectorAll("[data-copy]")) {
+const SETTLE_MS = 1500;
+const TIMEOUT_MS = 30000;
+
+// <button data-copy="ID" hidden> copies the text of that element.
+function showCopyButtons(root) {
+  for (const button of root.querySelectorAll("[data-copy]")) button.hidden = false;
+}
+
+document.addEventListener("click", async ({ target }) => {
+  const button = target.closest("[data-copy]");
+  if (!button) return;
   const source = document.getElementById(button.dataset.copy);
-  button.hidden = false;
-  button.addEventListener("click", async () => {
-    getSelection().selectAllChildren(source);
-    try {
-      await navigator.clipboard.writeText(source.textContent);
-      button.textContent = "Copied";
-    } catch {
-      button.textContent = "Press Ctrl+C";
-    }
+  getSelection().selectAllChildren(source);
+  try {
+    await navigator.clipboard.writeText(source.textContent);
+    button.textContent = "Copied";
+  } catch {
+    button.textContent = "Press Ctrl+C";
+  }
+});
+
+// <form data-confirm="QUESTION"> asks first. <form data-busy="TEXT"> shows that text until the
+// answer comes, and is sent only once.
+document.addEventListener("submit", (event) => {
+  const form = event.target;
+  const { confirm: question, busy } = form.dataset;
+  if (form.querySelector("[aria-disabled]") || (question && !confirm(question))) {
+    event.preventDefault();
+  } else if (busy) {
+    const sign = Object.assign(document.createElement("span"), { className: "busy", role: "status" });
+    form.appendChild(sign).textContent = busy;
+    setEnabled(form, false);
+  }
+});
+
+// Unlike `disabled`, this keeps the keyboard focus.
+function setEnabled(form, isEnabled) {
+  for (const button of form.querySelectorAll("button")) button.ariaDisabled = isEnabled ? null : "true";
+}
+
+// <div id="ID" data-live="SECONDS"> is kept up to date from the page's own address, until the
+// server leaves the attribute out or empty.
+const liveParts = () => [...document.querySelectorAll("[data-live]:not([data-live=''])")];
+let timer;
+let isRefreshing = false;
+
+function schedule() {
+  clearTimeout(timer);
+  const seconds = liveParts().map((part) => Number(part.dataset.live));
+  if (seconds.length) timer = setTimeout(refresh, 1000 * Math.min(...seconds));
+}
+
+// A hidden page asks for nothing, so no result counts as shown that nobody could see.
+async function refresh() {
+  if (isRefreshing || document.hidden || !liveParts().length) return;
+  isRefreshing = true;
+  const problem = await fetchAndUpdate().catch(() => "unreachable");
+  for (const note of document.querySelectorAll("[data-stale]")) note.hidden = note.dataset.stale !== problem;
+  isRefreshing = false;
+  schedule();
+}
+
+// Returns why the page could not be updated, if it could not.
+async function fetchAndUpdate() {
+  const response = await fetch(location.href, {
+    headers: { "Densa-Refresh": document.body.dataset.version || "any" },
+    signal: AbortSignal.timeout(TIMEOUT_MS),
+  });
+  if (response.status === 204) return;
+  if ([401, 403].includes(response.status)) return "signed-out";
+  if (response.redirected) return location.replace(response.url);
+  const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
+  if (response.status >= 500 || !fresh.getElementById("main")) return "unreachable";
+  if (fresh.body.dataset.user !== document.body.dataset.user) return "signed-out";
+  if (!document.querySelector(".busy")) update(fresh);
+}
+
+function update(fresh) {
+  const focused = document.activeElement;
+  const seen = new Map([...document.querySelectorAll("[name=seen]")].map((each) => [each, each.value]));
+  const isSamePage = liveParts().every((part) => fresh.getElementById(part.id));
+  showCopyButtons(fresh);
+  for (const part of [...(isSamePage ? liveParts() : [document.getElementById("main")]), document.querySelector("footer")]) {
+    const counterpart = fresh.getElementById(part.id);
+    if (counterpart) morph(part, counterpart);
+  }
+  document.title = fresh.title;
+  document.body.dataset.version = fresh.body.dataset.version;
+  if (focused !== document.activeElement) focused.focus({ preventScroll: true });
+  // A click that was already on its way was meant for what the form showed before.
+  for (const field of document.querySelectorAll("[name=seen]")) {
+    if (seen.get(field) === field.value) continue;
+    const form = field.form;
+    setEnabled(form, false);
+    setTimeout(() => setEnabled(form, true), SETTLE_MS);
+  }
+}
+
+// Change `old` in place, so that focus, typed text, scrolling and open <details> stay.
+function morph(old, fresh) {
+  if (old.nodeType !== Node.ELEMENT_NODE) {
+    if (old.data !== fresh.data) old.data = fresh.data;
+    return;
+  }
+  for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
+    const value = fresh.getAttribute(name);
+    if (name === "open" || value === old.getAttribute(name)) continue;
+    if (value === null) old.removeAttribute(name);
+    else old.setAttribute(name, value);
+  }
+  const unmatched = new Map();
+  for (const child of old.childNodes) {
+    const key = identity(child);
+    if (!unmatched.has(key)) unmatched.set(key, []);
+    unmatched.get(key).push(child);
+  }
+  const children = [...fresh.childNodes].map((child) => {
+    const match = unmatched.get(identity(child))?.shift();
+    if (match) morph(match, child);
+    return match ?? child;
+  });
+  for (const child of [...unmatched.values()].flat()) child.remove();
+  children.forEach((child, index) => {
+    if (old.childNodes[index] !== child) old.insertBefore(child, old.childNodes[index] ?? null);
   });
 }
 
-for (const form of document.querySelectorAll("[data-confirm]")) {
-  form.addEventListener("submit", (event) => {
-    if (!confirm(form.dataset.confirm)) event.preventDefault();
-  });
+// Typed text and focus never pass to a form or a button that does something else.
+function identity(node) {
+  if (node.nodeType !== Node.ELEMENT_NODE) return node.nodeName;
+  const names = node.matches("button") ? ["name", "value"] : node.hasAttribute("id") ? ["id"] : ["class", "name", "href", "src"];
+  return [node.nodeName, ...[...names, "action", "formaction"].map((name) => node.getAttribute(name))].join();
 }
 
-const waiting = document.querySelector("[data-reload]");
-if (waiting) {
-  setInterval(() => {
-    if (!document.activeElement.matches("input")) location.reload();
-  }, 1000 * waiting.dataset.reload);
-}
+document.addEventListener("visibilitychange", refresh);
+addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
+showCopyButtons(document);
+schedule();
