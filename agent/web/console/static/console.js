@@ -42,7 +42,7 @@ function setEnabled(form, isEnabled) {
 }
 
 // <div id="ID" data-live="SECONDS"> is kept up to date from the page's own address, until the
-// server leaves the attribute out or empty.
+// server leaves the attribute out or empty. On an element without an id, it stands for <main>.
 const liveParts = () => [...document.querySelectorAll("[data-live]:not([data-live=''])")];
 let timer;
 let isRefreshing = false;
@@ -81,9 +81,10 @@ async function fetchAndUpdate() {
 function update(fresh) {
   const focused = document.activeElement;
   const seen = new Map([...document.querySelectorAll("[name=seen]")].map((each) => [each, each.value]));
-  const isSamePage = liveParts().every((part) => fresh.getElementById(part.id));
+  const hasEveryPart = liveParts().every((part) => fresh.getElementById(part.id));
+  const parts = hasEveryPart ? liveParts() : [document.getElementById("main")];
   showCopyButtons(fresh);
-  for (const part of [...(isSamePage ? liveParts() : [document.getElementById("main")]), document.querySelector("footer")]) {
+  for (const part of [...parts, document.getElementById("footer")]) {
     const counterpart = fresh.getElementById(part.id);
     if (counterpart) morph(part, counterpart);
   }
