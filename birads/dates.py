@@ -3,6 +3,10 @@
 import re
 import time
 from datetime import date, datetime
+from typing import Literal
+
+DateOrder = Literal["day-first", "month-first"]
+"""How a date such as 01/02/2025 is to be read."""
 
 
 def parse_date(value: str | None) -> date | None:

@@ -1,6 +1,6 @@
 """Counts with their nouns, and lists of names, for messages."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 def count_of(count: int, singular: str, plural: str | None = None) -> str:
@@ -12,3 +12,7 @@ def join_names(names: Iterable[str]) -> str:
     """Return "north", "north and south" or "east, north and south"."""
     *others, last = [*names] or [""]
     return f"{', '.join(others)} and {last}" if others else last
+
+
+def first_few(items: Sequence[object], shown: int = 5) -> str:
+    return ", ".join(map(str, items[:shown])) + (", ..." if len(items) > shown else "")

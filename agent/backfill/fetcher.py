@@ -8,7 +8,7 @@ from datetime import datetime
 from functools import partial
 
 from agent.backfill.progress import backfill_free_bytes
-from agent.backfill.request import BackfillRequest
+from agent.backfill.request import BackfillRequest, is_paused
 from agent.backfill.stores import BackfillStores
 from agent.delivery.pacs_route import route_to_pacs
 from birads.errors import DensaError
@@ -58,7 +58,7 @@ class BackfillWorker:
     def step(self) -> bool:
         """Return whether there may be more to do at once."""
         site, run = self._site, self._site.backfills.latest()
-        if run is None or not run.is_active:
+        if run is None or not run.is_active or is_paused(site.shared_state, run):
             return False
         settings = site.settings.backfill
         if self._task != (run.id, settings):

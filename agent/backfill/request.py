@@ -1,4 +1,4 @@
-"""What a backfill is to fetch, and filing it."""
+"""What a backfill is to fetch, and starting, pausing and cancelling it."""
 
 import hashlib
 from collections.abc import Iterable, Sequence
@@ -6,13 +6,17 @@ from datetime import date
 from typing import Literal
 
 from agent.backfill.stores import BackfillStores
+from agent.home.state_keys import PAUSED_BACKFILL
 from birads.decoded_image import RENDER_VERSION
 from birads.errors import InputError, NotFoundError, RefusedError
 from birads.frozen_model import FrozenModel
 from birads.reasons import Reason
 from birads.screening import OVERRIDING_SETTINGS
 from dicom_bridge.query_retrieve.search import StudyQuery, date_range_queries
-from store.site.backfills import BackfillStudy
+from store.site.backfills import BackfillRun, BackfillStudy
+from store.site.shared_state import SharedState
+
+EARLIEST_DATE = date(1950, 1, 1)
 
 _RETRYABLE_REASONS = (Reason.UNREADABLE, Reason.UNDECODABLE, Reason.DECODER_FAILED)
 
@@ -29,21 +33,22 @@ class BackfillRequest(FrozenModel):
 
 
 def request_backfill_by_dates(
-    site: BackfillStores, request: BackfillRequest, first: date, last: date
+    site: BackfillStores, request: BackfillRequest, first: date, last: date, by: str | None = None
 ) -> None:
-    _submit_request(site, request, f"{first} to {last}", "", date_range_queries(first, last), ())
+    queries = date_range_queries(first, last)
+    _submit_request(site, request, f"{first} to {last}", "", queries, (), by)
 
 
 def request_backfill_by_accessions(
-    site: BackfillStores, request: BackfillRequest, accessions: Sequence[str]
+    site: BackfillStores, request: BackfillRequest, accessions: Sequence[str], by: str | None = None
 ) -> None:
     digest = hashlib.sha256("\n".join(accessions).encode()).hexdigest()
     queries = (StudyQuery(accession=each) for each in accessions)
-    _submit_request(site, request, f"{len(accessions)} accession numbers", digest, queries, ())
+    _submit_request(site, request, f"{len(accessions)} accession numbers", digest, queries, (), by)
 
 
 def request_refetch(
-    site: BackfillStores, request: BackfillRequest, reasons: Sequence[Reason]
+    site: BackfillStores, request: BackfillRequest, reasons: Sequence[Reason], by: str | None = None
 ) -> None:
     """Without reasons: all that may come out otherwise today."""
     screening = site.settings.screening
@@ -59,14 +64,33 @@ def request_refetch(
     if not reasons or Reason.UNREADABLE in reasons:
         studies += site.catalogue.studies_assessed_without_a_picture()
     wanted = map(BackfillStudy, dict.fromkeys(studies))
-    _submit_request(site, request, " ".join(["refetch", *reasons]), "", (), wanted)
+    _submit_request(site, request, " ".join(["refetch", *reasons]), "", (), wanted, by)
 
 
-def cancel_backfill(site: BackfillStores) -> None:
+def cancel_backfill(site: BackfillStores, by: str | None = None) -> None:
+    with site.db.transaction():
+        site.backfills.advance(_active_run(site, "cancel").id, "cancelled")
+        site.audit.record("backfill_cancelled", by=by)
+
+
+def set_backfill_paused(site: BackfillStores, by: str, *, paused: bool) -> None:
+    """A study that is on its way still arrives. The pause outlasts a restart."""
+    with site.db.transaction():
+        run = _active_run(site, "pause" if paused else "resume")
+        if is_paused(site.shared_state, run) != paused:
+            site.shared_state.set(PAUSED_BACKFILL, run.id if paused else None)
+            site.audit.record("backfill_paused" if paused else "backfill_resumed", by=by)
+
+
+def is_paused(shared_state: SharedState, run: BackfillRun) -> bool:
+    return run.is_active and shared_state.get(PAUSED_BACKFILL) == run.id
+
+
+def _active_run(site: BackfillStores, action: str) -> BackfillRun:
     run = site.backfills.latest()
     if run is None or not run.is_active:
-        raise NotFoundError("No backfill is under way.", "There is nothing to cancel.")
-    site.backfills.advance(run.id, "cancelled")
+        raise NotFoundError("No backfill is under way.", f"There is nothing to {action}.")
+    return run
 
 
 def _submit_request(
@@ -76,6 +100,7 @@ def _submit_request(
     digest: str,
     queries: Iterable[StudyQuery],
     studies: Iterable[BackfillStudy],
+    by: str | None,
 ) -> None:
     """The request that is under way already simply goes on."""
     if not (request.pacs or site.settings.backfill.pacs):
@@ -88,6 +113,7 @@ def _submit_request(
         BackfillRequest.from_stored(run.request, "The backfill") if run and run.is_active else None
     )
     if active is None or (active.dry_run and active != request):
+        site.audit.record("backfill_requested", request=title, dry_run=request.dry_run, by=by)
         texts = (query.model_dump_json(exclude_defaults=True) for query in queries)
         site.backfills.create(request.model_dump_json(), texts, studies)
     elif active != request:

@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from agent.cli.options import HomeOption, JsonOption, open_site
-from agent.terminal import format_bytes, print_json, say, warn
+from agent.cli.options import HomeOption, JsonOption, current_user, open_site
+from agent.terminal import print_json, say, warn
 from birads.errors import DensaError, NotFoundError
-from birads.plurals import count_of
 from birads.reasons import Reason
 
 if TYPE_CHECKING:
@@ -21,7 +20,6 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 _DATES = ["%Y-%m-%d", "%Y%m%d"]
-_EARLIEST = date(1950, 1, 1)
 _REPORT_SECONDS = 5
 
 
@@ -82,6 +80,9 @@ def backfill(
         bool, typer.Option("--detach", help="Start it, and do not wait for it.")
     ] = False,
     cancel: Annotated[bool, typer.Option("--cancel", help="Cancel the running backfill.")] = False,
+    pause: Annotated[
+        bool | None, typer.Option("--pause/--resume", help="Pause the backfill, or resume it.")
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Fetch past studies from PACS. With no option, show the progress of the running backfill."""
@@ -92,8 +93,10 @@ def backfill(
     choices = sum(map(bool, (first, accessions, refetch or reason, cancel)))
     if choices > 1 or (last and not first) or (not choices and (pacs or method or dry_run)):
         raise typer.BadParameter("Give one of --from, --accessions, --refetch and --cancel.")
+    if choices and pause is not None:
+        raise typer.BadParameter("Give --pause or --resume alone.")
     end = min(last.date(), date.today()) if last else date.today()
-    if first and not _EARLIEST <= first.date() <= end:
+    if first and not request.EARLIEST_DATE <= first.date() <= end:
         raise typer.BadParameter("--from must be after 1949, and not after --to or today.")
     try:
         options = request.BackfillRequest(
@@ -103,35 +106,20 @@ def backfill(
         )
     except ValueError as error:
         raise typer.BadParameter(f"{error}.", param_hint="--pacs") from None
-    site = open_site(home)
+    site, by = open_site(home), current_user()
     if first:
-        request.request_backfill_by_dates(site, options, first.date(), end)
+        request.request_backfill_by_dates(site, options, first.date(), end, by)
     elif accessions:
-        request.request_backfill_by_accessions(site, options, read_accessions(accessions, encoding))
+        numbers = read_accessions(accessions, encoding)
+        request.request_backfill_by_accessions(site, options, numbers, by)
     elif refetch or reason:
-        request.request_refetch(site, options, reason or [])
+        request.request_refetch(site, options, reason or [], by)
     elif cancel:
-        request.cancel_backfill(site)
-    progress = _current_progress(site) if detach else _follow_progress(site)
+        request.cancel_backfill(site, by)
+    elif pause is not None:
+        request.set_backfill_paused(site, by, paused=pause)
+    progress = _current_progress(site) if detach or pause else _follow_progress(site)
     _print_outcome(site, progress, as_json=as_json)
-
-
-def describe_backfill(progress: "BackfillProgress") -> str:
-    found = count_of(progress.found, "study", "studies")
-    if progress.state == "searching":
-        queries = count_of(progress.queries_left, "query", "queries")
-        text = f"searching, {found} found, {queries} left"
-    elif progress.dry_run:
-        text = f"dry run {progress.state}, {found} found, {progress.known} here already"
-    else:
-        counts = {
-            "here already": progress.known,
-            "without a usable image": progress.nothing_usable,
-            "failed": progress.failed,
-        }
-        others = "".join(f", {count} {name}" for name, count in counts.items() if count)
-        text = f"{progress.state}, {progress.fetched} of {found} fetched{others}"
-    return f"{progress.request}: {text}." + (f" Waiting: {progress.note}" if progress.note else "")
 
 
 def _current_progress(site: "Site") -> "BackfillProgress":
@@ -147,6 +135,7 @@ def _current_progress(site: "Site") -> "BackfillProgress":
 
 def _follow_progress(site: "Site") -> "BackfillProgress":
     """Wait for the backfill to end, and print its progress to standard error line by line."""
+    from agent.backfill.progress import describe_backfill, describe_estimate
     from store import lock
 
     reported, reported_at, has_estimated = "", 0.0, False
@@ -158,7 +147,7 @@ def _follow_progress(site: "Site") -> "BackfillProgress":
                     "Start it with `densa serve`, and follow with `densa backfill`.",
                 )
             if progress.state == "fetching" and progress.waiting and not has_estimated:
-                warn(_describe_estimate(site, progress))
+                warn(describe_estimate(site, progress))
                 has_estimated = True
             line = describe_backfill(progress)
             if line != reported and time.monotonic() > reported_at + _REPORT_SECONDS:
@@ -171,24 +160,8 @@ def _follow_progress(site: "Site") -> "BackfillProgress":
     return progress
 
 
-def _describe_estimate(site: "Site", progress: "BackfillProgress") -> str:
-    minutes = progress.waiting / site.settings.backfill.studies_per_minute
-    duration = f"{minutes / 60:.0f} hours" if minutes >= 120 else f"{minutes:.1f} minutes"
-    studies = count_of(progress.waiting, "study", "studies")
-    caution = (
-        ""
-        if progress.needed_bytes <= progress.room_bytes
-        else " It will pause when that is used up."
-    )
-    return (
-        f"{studies} to fetch: at least {duration}, and about "
-        f"{format_bytes(progress.needed_bytes)}. "
-        f"There is room for {format_bytes(progress.room_bytes)}.{caution}"
-    )
-
-
 def _print_outcome(site: "Site", progress: "BackfillProgress", *, as_json: bool) -> None:
-    from agent.backfill.progress import list_backfill_problems
+    from agent.backfill.progress import describe_backfill, describe_estimate, list_backfill_problems
 
     problems = list_backfill_problems(site)
     if as_json:
@@ -197,7 +170,7 @@ def _print_outcome(site: "Site", progress: "BackfillProgress", *, as_json: bool)
         for line in (*problems, describe_backfill(progress)):
             say(line)
         if progress.dry_run and progress.state == "done":
-            say(_describe_estimate(site, progress))
+            say(describe_estimate(site, progress))
     raise typer.Exit(
         1 if progress.state == "done" and (progress.failed or progress.incomplete_searches) else 0
     )

@@ -17,13 +17,14 @@ def doctor(
     deep: Annotated[
         bool, typer.Option("--deep", help="Also read every rendered image, and a large database.")
     ] = False,
+    pacs: Annotated[bool, typer.Option("--pacs", help="Only call the PACS.")] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Check the settings, the host and the network peers, and say how to fix each problem."""
-    from agent.health.doctor.checks import run_doctor_checks
+    from agent.health.doctor.checks import run_doctor_checks, run_pacs_checks
 
     findings = []
-    for finding in run_doctor_checks(home, deep=deep):
+    for finding in run_pacs_checks(open_site(home)) if pacs else run_doctor_checks(home, deep=deep):
         findings.append(finding)
         if not as_json:
             say(f"{finding.state:8} {finding.check:13} {finding.text}")

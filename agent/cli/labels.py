@@ -9,10 +9,11 @@ import typer
 
 from agent.cli.options import HomeOption, JsonOption, OptionalHomeOption, current_user, open_site
 from agent.terminal import ProgressCounter, print_json, print_table, say, warn
+from birads.dates import DateOrder
 from birads.density import Density
 from birads.errors import InputError, NotFoundError, RefusedError
 from birads.label import Language
-from birads.plurals import count_of
+from birads.plurals import count_of, first_few
 
 if TYPE_CHECKING:
     from agent.home.settings.labels import LabelSettings
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
 app = typer.Typer(no_args_is_help=True)
 
 _ROWS_SHOWN = 50
-_EXAMPLES_SHOWN = 5
 
 EncodingOption = Annotated[
     str, typer.Option(metavar="NAME", help="The text encoding, such as cp1252.")
@@ -54,6 +54,9 @@ def import_(
     race_column: Annotated[str | None, _column_option("race or ethnicity")] = None,
     patient_column: Annotated[str | None, _column_option("patient IDs")] = None,
     date_column: Annotated[str | None, _column_option("the studies' dates")] = None,
+    date_order: Annotated[
+        DateOrder | None, typer.Option(help="How to read 01/02/2025. Default: as either day.")
+    ] = None,
     language: Annotated[Language | None, typer.Option(help="Default: labels.language.")] = None,
     sheet: Annotated[
         str | None, typer.Option(metavar="NAME", help="The sheet of a workbook to read.")
@@ -62,31 +65,33 @@ def import_(
     as_json: JsonOption = False,
 ) -> None:
     """Import labels by accession number or study UID. Their images may arrive later."""
+    from agent.labels.export_options import ExportOptions
     from agent.labels.file_import import import_labels
-    from ris_bridge.exports.headings import SIDE_COLUMNS
-    from ris_bridge.exports.layout import ExportLayout
 
-    if density_column and report_column:
-        raise typer.BadParameter("Give either --density-column or --report-column.")
-    densities = list(dict.fromkeys(density_column or ()))
-    if len(densities) > len(SIDE_COLUMNS):
-        raise typer.BadParameter("Give --density-column once, or once for each breast.")
-    density_names = SIDE_COLUMNS if len(densities) > 1 else ["density"]
-    columns = {
-        "accession_number": accession_column,
-        "study_instance_uid": study_column,
-        **dict(zip(density_names, densities, strict=False)),
-        "laterality": side_column,
-        "report": report_column,
-        "race": race_column,
-        "patient_id": patient_column,
-        "study_date": date_column,
-    }
-    layout = ExportLayout(
-        encoding, sheet, {name: heading for name, heading in columns.items() if heading}, language
-    )
+    try:
+        options = ExportOptions(
+            accession_column=accession_column,
+            study_column=study_column,
+            density_columns=tuple(dict.fromkeys(density_column or ())),
+            side_column=side_column,
+            report_column=report_column,
+            race_column=race_column,
+            patient_column=patient_column,
+            date_column=date_column,
+            date_order=date_order,
+            language=language,
+            sheet=sheet,
+            encoding=encoding,
+        )
+    except InputError as error:
+        raise typer.BadParameter(error.remedy) from None
     imported = import_labels(
-        open_site(home), file, layout, dry_run=dry_run, progress=ProgressCounter("rows").tick
+        open_site(home),
+        file,
+        options.layout(),
+        dry_run=dry_run,
+        progress=ProgressCounter("rows").tick,
+        by=current_user(),
     )
     if as_json:
         print_json(imported)
@@ -94,6 +99,26 @@ def import_(
         _print_import(imported, dry_run=dry_run)
     if not imported.labels:
         raise InputError(f"{file} holds no usable label.", "Give each row a density from a to d.")
+
+
+@app.command(hidden=True)
+def import_upload(
+    upload_id: str,
+    options: str,
+    home: HomeOption,
+    *,
+    dry_run: Annotated[bool, typer.Option("--dry-run")] = False,
+) -> None:
+    """Check or import an export that was uploaded in the console, with its options as JSON."""
+    from agent.labels import uploads
+
+    uploads.import_upload(
+        open_site(home),
+        upload_id,
+        uploads.OPTIONS_JSON.validate_json(options),
+        dry_run=dry_run,
+        progress=ProgressCounter("rows").tick,
+    )
 
 
 @app.command()
@@ -243,28 +268,14 @@ def export(
 
 
 def _print_import(imported: "LabelImportSummary", *, dry_run: bool) -> None:
+    from agent.labels.import_report import describe_import
+
     for rejection in imported.rejected[:_ROWS_SHOWN]:
         say(f"Row {rejection.row}: {rejection.reason}")
     if len(imported.rejected) > _ROWS_SHOWN:
         say("More rows were rejected. --json lists them all.")
-    if inexact := imported.matched_loosely:
-        labels = count_of(len(inexact), "label matches", "labels match")
-        rows = _first_few(inexact)
-        say(f"{labels} a study except for leading zeros or letter case: rows {rows}.")
-    read = count_of(len(imported.labels), "label")
-    rejected = count_of(len(imported.rejected), "row")
-    stored = count_of(imported.stored, "was", "were")
-    outcome = "Nothing was stored." if dry_run else f"{stored} new or changed."
-    say(f"Read {read} and rejected {rejected}. {outcome}")
-    say(f"{count_of(imported.with_study, 'label matches', 'labels match')} a stored study.")
-    if (unmatched := len(imported.labels) - imported.with_study - imported.discarded) > 0:
-        say(
-            f"{count_of(unmatched, 'label has', 'labels have')} no study here yet. "
-            "A label is used once its images arrive."
-        )
-    if imported.discarded:
-        labels = count_of(imported.discarded, "label is", "labels are")
-        say(f"{labels} discarded, because the patient was erased.")
+    for sentence in describe_import(imported, dry_run=dry_run):
+        say(sentence)
     _print_abstentions(imported.abstentions)
 
 
@@ -316,9 +327,4 @@ def _format_distribution(counts: Mapping[Any, int]) -> str:
 
 
 def _format_count_with_examples(studies: "CountWithExamples") -> str:
-    return f"{studies.count}: {_first_few(studies.examples)}" if studies.count else "0"
-
-
-def _first_few(items: Sequence[object]) -> str:
-    more = ", ..." if len(items) > _EXAMPLES_SHOWN else ""
-    return ", ".join(map(str, items[:_EXAMPLES_SHOWN])) + more
+    return f"{studies.count}: {first_few(studies.examples)}" if studies.count else "0"

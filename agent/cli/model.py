@@ -7,7 +7,6 @@ import typer
 
 from agent.cli import model_export
 from agent.cli.model_reports import (
-    print_operating_points,
     print_parity_checks,
     print_shadow,
     print_validation,
@@ -189,6 +188,7 @@ def operating_point(
     """Compare thresholds for dense (c or d). With an option, make a model that uses one."""
     from agent.models.held_out_predictions import HeldOutEvaluator
     from agent.models.operating_point import OperatingPoints
+    from agent.models.operating_point_table import HEADER, operating_point_rows
 
     if threshold is not None and sensitivity is not None:
         raise typer.BadParameter("Give --threshold or --sensitivity, not both.")
@@ -217,7 +217,7 @@ def operating_point(
     else:
         say(f"Model {parent}, on {count_of(patients, 'patient')} that it was not trained on:")
         say("")
-        print_operating_points(points.table(), current)
+        print_table(HEADER, operating_point_rows(points.table(), current))
         say("")
         say("To choose one, add --threshold P, or --sensitivity SHARE.")
 

@@ -3,17 +3,16 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from agent.models.operating_point_table import format_sensitivity
 from agent.terminal import format_kappa, format_percent, print_table, say
 from birads.plurals import count_of
 
 if TYPE_CHECKING:
-    from agent.models.operating_point import OperatingPoint
     from inference.parity import ParityCheck
     from inference.shadow import ShadowComparison
     from inference.validation_report import (
         BaselineMetrics,
         ConfidenceInterval,
-        DenseMetrics,
         ValidationMetrics,
         ValidationReport,
         ValidationThresholds,
@@ -57,7 +56,7 @@ def _print_metrics(report: "ValidationReport", baselines: dict[str, "BaselineMet
             ),
         ],
         ["Dense: accuracy", *(format_percent(each.accuracy) for each in dense)],
-        ["Dense: sensitivity", *map(_sensitivity, dense)],
+        ["Dense: sensitivity", *map(format_sensitivity, dense)],
         ["Dense: specificity", *(format_percent(each.specificity) for each in dense)],
         ["Studies marked borderline", *(each.marked for each in borderline)],
         [
@@ -78,28 +77,6 @@ def _print_metrics(report: "ValidationReport", baselines: dict[str, "BaselineMet
                 f"kappa minus that of {baseline.id} is between {baseline.gain[0]:z.2f} and "
                 f"{baseline.gain[1]:z.2f} (95% confidence interval)."
             )
-
-
-def print_operating_points(points: Sequence["OperatingPoint"], current: float) -> None:
-    rows = [
-        (
-            f"{each.threshold:g}{' (now)' if each.threshold == current else ''}",
-            _sensitivity(each.dense),
-            format_percent(each.dense.specificity),
-            format_percent(each.called_dense),
-            format_kappa(each.kappa),
-        )
-        for each in points
-    ]
-    header = ("Threshold", "Sensitivity", "Specificity", "Called dense", "Linear kappa")
-    print_table(header, rows)
-
-
-def _sensitivity(dense: "DenseMetrics") -> str:
-    interval = dense.sensitivity_interval
-    return format_percent(dense.sensitivity) + (
-        " ({:.0%} to {:.0%})".format(*interval) if interval else ""
-    )
 
 
 def print_parity_checks(checks: Sequence["ParityCheck"]) -> None:

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from agent.cli.backfill import describe_backfill
 from agent.cli.options import HomeOption, JsonOption, open_home
 from agent.terminal import format_bytes, format_timestamp, print_json, print_table
 from birads.plurals import count_of
@@ -69,6 +68,8 @@ def _listener_rows(status: "SiteStatus") -> Rows:
 
 
 def _image_rows(status: "SiteStatus") -> Rows:
+    from agent.backfill.progress import describe_backfill
+
     images = status.images
     yield "Images", f"{images.received} received, {images.pending} pending, {images.usable} usable"
     for reason, count in images.set_aside.items():

@@ -16,6 +16,7 @@ from agent.health.database_check import record_clean_check
 from agent.health.device_drift import update_device_drift
 from agent.home.site import Site
 from agent.labels.file_import import delete_subgroups_if_disabled
+from agent.labels.uploads import remove_expired_uploads
 from agent.privacy.erasure import apply_pending_withdrawals, scrub_database
 from agent.privacy.retention import delete_expired_data
 from store.audit import AuditLog
@@ -58,6 +59,7 @@ def schedule_housekeeping(site: Site, scheduler: Scheduler) -> None:
     every(30, "update-device-drift", partial(update_device_drift, site), BULK_LIMIT)
     every(30, "log-alerts", AlertLogger(partial(site_alerts, site)).step)
     every(MINUTE, "expire-identities", partial(delete_expired_identities, site), BULK_LIMIT)
+    every(MINUTE, "expire-uploads", partial(remove_expired_uploads, site.uploads_folder))
     every(MINUTE, "delete-subgroups", partial(delete_subgroups_if_disabled, site), BULK_LIMIT)
     every(MINUTE, "recheck-damaged-images", site.pictures.recheck_damaged, BULK_LIMIT)
     every(HOUR, "apply-retention", _yielding(partial(delete_expired_data, site)), BULK_LIMIT)

@@ -54,6 +54,7 @@ def run_site(site: Site) -> Iterator[Scheduler]:
         raise_file_limit()
         state = stack.enter_context(DaemonStatePublisher(site))
         _recover(site)
+        stack.callback(shutil.rmtree, site.uploads_folder, ignore_errors=True)
 
         create_pool = partial(DecoderPool, screening=lambda: site.settings.screening)
         decoders = stack.enter_context(create_pool())

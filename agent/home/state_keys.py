@@ -102,6 +102,8 @@ FAILED_SYNTAXES = StateKey("failed_syntaxes", list[str])
 """The transfer syntaxes that failed their self-test when the daemon started."""
 LAST_PACS_PUSH = StateKey("last_pushed", Timestamp)
 """When a PACS last sent an image that no backfill had asked for."""
+PAUSED_BACKFILL = StateKey("paused_backfill", int)
+"""The ID of the backfill that someone has paused."""
 
 LOADED_MODELS = StateKey("loaded_models", dict[str, LoadedModel])
 """The models that the daemon has loaded or tried to load, by ID."""

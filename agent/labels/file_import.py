@@ -42,6 +42,7 @@ def import_labels(
     *,
     dry_run: bool,
     progress: ImportProgressCallback,
+    by: str | None = None,
 ) -> LabelImportSummary:
     settings = site.settings.labels
     if "race" in layout.columns and not settings.subgroups:
@@ -74,7 +75,7 @@ def import_labels(
     if not dry_run:
         abstentions.store()
     if stored:
-        site.audit.record("labels_imported", labels=stored)
+        site.audit.record("labels_imported", labels=stored, by=by)
     export.rows.update(
         (row, replace(export.rows[row], accession=to)) for row, to in matched.items()
     )

@@ -44,6 +44,7 @@ class LabelStores(Protocol):
     unparsed_sentences: UnparsedSentenceStore
     jobs_folder: Path
     scratch: Path
+    uploads_folder: Path
     settings_file: SettingsFile[SiteSettings]
 
     @property

@@ -1,6 +1,7 @@
 """Erase a patient, and keep her erased."""
 
 import secrets
+import shutil
 import time
 from collections.abc import Collection, Iterator, Sequence
 
@@ -29,6 +30,7 @@ def erase_patients(
     site: PrivacyStores, persons: Sequence[Collection[str]], by: str
 ) -> list[PatientDataSummary]:
     """`scrub_database` finishes the erasure."""
+    shutil.rmtree(site.uploads_folder, ignore_errors=True)  # any uploaded export may name them
     erasures = []
     for patients in _with_pauses(persons):
         erasures.append(

@@ -39,6 +39,7 @@ class PrivacyStores(Protocol):
     outbox: Outbox
     models: ModelRegistry
     jobs_folder: Path
+    uploads_folder: Path
 
     @property
     def settings(self) -> SiteSettings: ...

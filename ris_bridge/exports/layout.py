@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
+from birads.dates import DateOrder
 from birads.label import Label, Language, ReportStatus
 from ris_bridge.exports.patients import PatientLinker
 from ris_bridge.report_text.custom_phrases import CustomPhrases
@@ -22,6 +23,7 @@ class ExportLayout:
     sheet: str | None = None
     columns: Mapping[str, str] = field(default_factory=dict)
     language: Language | None = None
+    date_order: DateOrder | None = None
     with_race: bool = False
     identify: PatientLinker | None = None
     phrases: CustomPhrases = ()

@@ -9,6 +9,7 @@ from functools import lru_cache
 
 from dateutil import parser
 
+from birads.dates import DateOrder
 from birads.header import PatientId
 from birads.label import Label
 from birads.patient_matching import PatientEvidence
@@ -23,27 +24,36 @@ _MAX_CELL_LENGTH = 64
 # A cell that lacks a part of the date parses differently with these two defaults.
 _DEFAULTS = datetime(2001, 1, 1), datetime(2002, 3, 3)
 _ROUNDED = re.compile(r"\d([.,]\d+E\+?|E\+)\d+", re.IGNORECASE)
-_UNIX_EPOCH = date(1970, 1, 1)
+_UNIX_EPOCH = date(1970, 1, 1)  # a study date up to this is a placeholder
 _SPREADSHEET_EPOCH = date(1899, 12, 30)
 _SPREADSHEET_SERIAL = re.compile(r"([1-6]\d{4})([.,]\d+)?")
 _YEAR_FIRST = re.compile(r"((?:19|20)\d\d)(?:(\d\d)(\d\d)|[-./](\d\d?)[-./](\d\d?))")
+_READINGS: dict[DateOrder | None, list[dict[str, bool]]] = {
+    None: [{}, {"dayfirst": True}, {"yearfirst": True}],
+    "day-first": [{"dayfirst": True}],
+    "month-first": [{}],
+}
 _YEAR_LAST = re.compile(r"(\d\d?)(\d\d)((?:19|20)\d\d)")
 
 
-def with_patient(label: Label, cells: Sequence[str], identify: PatientLinker) -> Label:
+def with_patient(
+    label: Label, cells: Sequence[str], identify: PatientLinker, order: DateOrder | None = None
+) -> Label:
     """Add the patient from ``cells``, which are `PATIENT_COLUMNS`. Invalid ones are ignored."""
     if not any(cells):
         return label
     number, born, studied = (strip_spreadsheet_quoting(cell)[:_MAX_CELL_LENGTH] for cell in cells)
     ids = [PatientId.parse(number)] if number and not _ROUNDED.fullmatch(number) else []
-    births = [each for day in possible_dates(born) for each in _with_earlier_century(born, day)]
-    days = [day for day in possible_dates(studied) if day > _UNIX_EPOCH]  # else a placeholder
+    births = [
+        each for day in possible_dates(born, order) for each in _with_earlier_century(born, day)
+    ]
+    days = [day for day in possible_dates(studied, order) if day > _UNIX_EPOCH]
     return identify(label, ids, PatientEvidence.of(born=births, studied=days))
 
 
 @lru_cache(1 << 15)
-def possible_dates(cell: str) -> tuple[date, ...]:
-    """Return every day that a cell may mean: 01/02/2025 does not say which is the month."""
+def possible_dates(cell: str, order: DateOrder | None = None) -> tuple[date, ...]:
+    """Return every day that a cell may mean. Without an ``order``, 01/02/2025 means two."""
     if parts := _YEAR_FIRST.match(cell):
         year, month, day_of_month = map(int, filter(None, parts.groups()))
         with suppress(ValueError):
@@ -57,9 +67,9 @@ def possible_dates(cell: str) -> tuple[date, ...]:
     elif cell.isdecimal():  # 201001 may be a month
         return ()
     found = set()
-    for order in ({}, {"dayfirst": True}, {"yearfirst": True}):
+    for reading in _READINGS[order]:
         with suppress(ValueError, ArithmeticError), warnings.catch_warnings(action="ignore"):
-            days = {parser.parse(cell, default=each, **order).date() for each in _DEFAULTS}
+            days = {parser.parse(cell, default=each, **reading).date() for each in _DEFAULTS}
             if len(days) == 1:
                 found |= days
     return tuple(sorted(day for day in found if 1900 <= day.year < 2200))

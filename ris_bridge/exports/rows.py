@@ -106,7 +106,7 @@ def read_rows(
             loose=not (fault or (accession.isdecimal() and accession.startswith("0"))),
         )
         if layout.identify and (parsed.density or unparsed):
-            label = patients.with_patient(label, cells[-3:], layout.identify)
+            label = patients.with_patient(label, cells[-3:], layout.identify, layout.date_order)
         rejection = rejection_of(cells.status[:64], cells.source[:64])
         if parsed.density and not rejection:
             yield ExportRow(row, accession, label, side)

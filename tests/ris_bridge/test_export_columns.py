@@ -164,6 +164,15 @@ def test_a_study_date_in_any_form_is_among_a_few_possible_dates(day, form):
     assert len(stated.study_dates) <= 3
 
 
+@given(
+    st.dates(date(2000, 1, 1), date(2025, 12, 31)), st.sampled_from("./-"), st.sampled_from("yY")
+)
+def test_a_declared_order_leaves_one_date(day, separator, year):
+    for order, parts in (("day-first", "dm"), ("month-first", "md")):
+        cell = day.strftime(separator.join(f"%{each}" for each in parts + year))
+        assert possible_dates(cell, order) == possible_dates(str(day), order) == (day,)
+
+
 @given(DAYS)
 def test_a_spreadsheets_day_number_is_read(day):
     number = (day - date(1900, 3, 1)) // timedelta(1) + 61

@@ -67,6 +67,12 @@ def run_doctor_checks(path: Path, *, deep: bool = False) -> Iterator[DoctorFindi
     yield from _run_check("daemon", partial(_check_daemon, home))
 
 
+def run_pacs_checks(site: Site) -> Iterator[DoctorFinding]:
+    for name, check in _site_checks(site, deep=False):
+        if name == "pacs":
+            yield from _run_check(name, check)
+
+
 def _site_checks(site: Site, *, deep: bool) -> Iterator[tuple[str, DoctorCheck]]:
     settings = settings_in_use(site)
     yield "disk", partial(host_checks.check_disk_space, site.home, settings.dicom.min_free_mb << 20)

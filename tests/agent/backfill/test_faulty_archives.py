@@ -15,7 +15,7 @@ from agent.backfill.request import (
 )
 from agent.daemon.listeners import create_intake
 from dicom_bridge.query_retrieve.client import QUERY_SYNTAXES, STUDY_ROOT_FIND, STUDY_ROOT_RETRIEVE
-from tests.support.daemons import eventually
+from tests.support.daemons import densa_in_process, eventually
 from tests.support.images import another, study
 
 
@@ -73,6 +73,19 @@ def _finish(site):
 def _fetch(site, *accessions):
     request_backfill_by_accessions(site, BackfillRequest(method="get"), accessions)
     return _finish(site)
+
+
+def test_a_paused_backfill_does_nothing_until_it_is_resumed(site, archive):
+    home = ("--detach", "--home", site.home)
+    assert "nothing to pause" in densa_in_process("backfill", "--pause", *home, status=1).stderr
+    request_backfill_by_accessions(site, BackfillRequest(method="get"), ["ACC1"])
+    for _ in range(2):
+        assert "It is paused" in densa_in_process("backfill", "--pause", *home).stdout
+    with create_intake(site) as intake:
+        assert not fetcher.BackfillWorker(site, intake, QUERY_SYNTAXES, lambda: False).step()
+    assert (backfill_progress(site).queries_left, site.audit.count("backfill_paused")) == (1, 1)
+    densa_in_process("backfill", "--resume", *home)
+    assert _finish(site).fetched == 1
 
 
 def test_a_query_that_is_never_answered_is_reported_and_holds_up_no_other(site, archive):
