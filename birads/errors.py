@@ -36,6 +36,10 @@ class NotFoundError(DensaError):
     """What was asked for does not exist."""
 
 
+class GoneError(DensaError):
+    """What was asked for is no longer valid, and never will be again."""
+
+
 class RefusedError(DensaError):
     """A credential, policy or safety rule forbids the action."""
 

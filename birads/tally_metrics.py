@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from birads.calibration import Floats
-from birads.tally import EVALUATION_LEVELS, MetricCounts
+from birads.density import GRADES
+from birads.tally import EVALUATION_LEVELS, Integers, MetricCounts, bootstrap_weights
 
 CHALLENGE_METRICS = ("linear_kappa", "quadratic_kappa", "auc", "distance", "squared_distance")
 
@@ -32,6 +33,10 @@ class Estimate:
             map(float, np.percentile(resampled, [2.5, 97.5])) if resampled.size else (None, None)
         )
         return cls(float(value), low, high)
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        return None if self.low is None or self.high is None else (self.low, self.high)
 
     def __format__(self, format_spec: str) -> str:
         format_spec = f"{format_spec.removesuffix('.3f')}z.3f"
@@ -79,6 +84,17 @@ def weighted_kappa(matrix: NDArray[Any], power: int) -> Floats:
     """Return Cohen's kappa, with linear weights for ``power`` 1 and quadratic ones for 2."""
     by_chance = matrix.sum(axis=-1)[..., :, None] * matrix.sum(axis=-2)[..., None, :]
     return 1 - _ratio(_mean_distance(matrix, power), _mean_distance(by_chance, power))
+
+
+def bootstrap_linear_kappas(
+    patients: list[str], patient_of_study: list[str], truth: Integers, predicted: Integers
+) -> Floats:
+    """Return the studies' kappa, and then that of each sample of the sorted ``patients``."""
+    numbers = {patient: number for number, patient in enumerate(patients)}
+    rows = np.array([numbers[each] for each in patient_of_study])
+    cells = truth * GRADES + predicted
+    counts = [np.bincount(cells, each[rows], GRADES**2) for each in bootstrap_weights(patients)]
+    return weighted_kappa(np.reshape(counts, (-1, GRADES, GRADES)), 1)
 
 
 def auc(histograms: Floats) -> Floats:

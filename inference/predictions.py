@@ -9,7 +9,7 @@ import numpy as np
 from birads import tally, tally_metrics
 from birads.calibration import Floats
 from birads.cohort import Cohort, Example, count_patients, patients_of, studies_of
-from birads.density import GRADES, Density
+from birads.density import Density
 from birads.header import UNKNOWN_DEVICE
 from birads.manifest import DenseThreshold
 from birads.metrics import Agreement, density_confusion_matrix, linear_kappa
@@ -64,13 +64,9 @@ class CohortPredictions:
         """Like `kappas`, but resample ``patients``: a sorted superset of the cohort's."""
         if not self.cohort:
             return np.array([np.nan])
-        patient_indices = np.searchsorted(patients, [each.patient for each in self._studies])
-        cells = self._truth * GRADES + self._predicted
-        counts = [
-            np.bincount(cells, weights[patient_indices], GRADES**2)
-            for weights in tally.bootstrap_weights(patients)
-        ]
-        return tally_metrics.weighted_kappa(np.reshape(counts, (-1, GRADES, GRADES)), 1)
+        return tally_metrics.bootstrap_linear_kappas(
+            patients, [each.patient for each in self._studies], self._truth, self._predicted
+        )
 
     def kappa_gain_over(self, other: "CohortPredictions") -> ConfidenceInterval | None:
         """Return the interval of this kappa minus ``other``'s, which has the same patients."""
@@ -118,8 +114,7 @@ class CohortPredictions:
 
 
 def _interval(samples: Floats) -> ConfidenceInterval | None:
-    estimate = tally_metrics.Estimate.of(samples)
-    return None if estimate.low is None or estimate.high is None else (estimate.low, estimate.high)
+    return tally_metrics.Estimate.of(samples).interval
 
 
 def compare_with_baseline(

@@ -26,6 +26,8 @@ Row = dict[str, Any]
 Parameters = Sequence[Any] | dict[str, Any]
 
 RESTORE_REMEDY = "Stop the daemon, and run `densa restore BACKUP --replace`."
+YIELD_SECONDS = 0.11
+"""A pause between bulk transactions. A writer that waits for the lock retries every 0.1 s."""
 
 _BUSY_SECONDS = 60
 _SCRUB_BYTES = 16_000_000

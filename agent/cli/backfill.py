@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from agent.cli.options import HomeOption, JsonOption, current_user, open_site
+from agent.cli.options import DATE_FORMATS, HomeOption, JsonOption, current_user, open_site
 from agent.terminal import print_json, say, warn
 from birads.errors import DensaError, NotFoundError
 from birads.reasons import Reason
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-_DATES = ["%Y-%m-%d", "%Y%m%d"]
 _REPORT_SECONDS = 5
 
 
@@ -35,7 +34,7 @@ def backfill(
         datetime | None,
         typer.Option(
             "--from",
-            formats=_DATES,
+            formats=DATE_FORMATS,
             metavar="DATE",
             help="The first study date, such as 2024-01-31.",
         ),
@@ -43,7 +42,10 @@ def backfill(
     last: Annotated[
         datetime | None,
         typer.Option(
-            "--to", formats=_DATES, metavar="DATE", help="The last study date. Default: today."
+            "--to",
+            formats=DATE_FORMATS,
+            metavar="DATE",
+            help="The last study date. Default: today.",
         ),
     ] = None,
     accessions: Annotated[

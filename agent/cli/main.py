@@ -35,6 +35,7 @@ from agent.cli import (
     policy,
     predict,
     restore,
+    results,
     rotate,
     serve,
     status,
@@ -83,6 +84,7 @@ _COMMANDS = (
 )
 _GROUPS = {
     "labels": labels,
+    "results": results,
     "patients": patients,
     "model": model,
     "monitor": monitor,

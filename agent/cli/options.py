@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from agent.home.coordinator import CoordinatorHome
     from agent.home.site import Site
 
+DATE_FORMATS = ["%Y-%m-%d", "%Y%m%d"]
+
 HomeOption = Annotated[
     Path,
     typer.Option(

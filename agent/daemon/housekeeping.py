@@ -19,6 +19,7 @@ from agent.labels.file_import import delete_subgroups_if_disabled
 from agent.labels.uploads import remove_expired_uploads
 from agent.privacy.erasure import apply_pending_withdrawals, scrub_database
 from agent.privacy.retention import delete_expired_data
+from agent.results.change_feed import update_change_log
 from store.audit import AuditLog
 from store.database import Database
 from store.site.label_summaries import SummaryRefresher
@@ -55,6 +56,7 @@ def schedule_housekeeping(site: Site, scheduler: Scheduler) -> None:
     every(1, "detect-clock-step", SiteClockMonitor(site).step)
     every(1, "flush-audit-log", site.buffered_audit.flush)
     every(5, "refresh-label-summaries", _yielding(SummaryRefresher(site.db).step), BULK_LIMIT)
+    every(5, "update-change-log", _yielding(partial(update_change_log, site)), BULK_LIMIT)
     every(10, "enforce-erasures", enforce_erasures, BULK_LIMIT)
     every(30, "update-device-drift", partial(update_device_drift, site), BULK_LIMIT)
     every(30, "log-alerts", AlertLogger(partial(site_alerts, site)).step)

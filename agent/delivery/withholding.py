@@ -7,5 +7,10 @@ from birads.result import Result
 def is_withheld(site: DeliveryStores, result: Result) -> bool:
     """A keyed hash of the study's UID selects it. A study that was shown is never withheld."""
     uid, share = result.study_instance_uid or "", site.settings.labels.withhold_share
-    is_selected = share > 0 and site.keyed_fraction(f"withhold {uid}".encode()) < share
+    is_selected = share > 0 and withholding_draw(site, uid) < share
     return is_selected and result.status == "assessed" and not site.studies.was_shown(uid)
+
+
+def withholding_draw(site: DeliveryStores, uid: str) -> float:
+    """A study is selected while labels.withhold_share is above this number."""
+    return site.keyed_fraction(f"withhold {uid}".encode())

@@ -2,3 +2,5 @@
 
 RESULT_SENT = "result_sent"
 RESULT_READ = "result_read"
+RESULTS_EXPORTED = "results_exported"
+AGREEMENT_REPORTED = "agreement_reported"

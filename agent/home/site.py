@@ -25,6 +25,7 @@ from store.site.accessions import AccessionStore
 from store.site.approvals import ApprovalStore
 from store.site.backfills import BackfillStore
 from store.site.catalogue import ImageCatalogue
+from store.site.change_log import ChangeLog
 from store.site.cohorts import CohortSelector, FrozenCohorts
 from store.site.disclosures import DisclosedCohorts
 from store.site.disk_growth import DiskGrowth
@@ -44,6 +45,7 @@ from store.site.restored_studies import RestoredStudies
 from store.site.shared_state import SharedState
 from store.site.spool import Spool
 from store.site.studies import StudyStore
+from store.site.study_listing import StudyListing
 from store.site.unparsed_sentences import UnparsedSentenceStore
 from store.site.withdrawals import LEDGER, WithdrawalStore
 from store.site.worklist import WorklistIndex
@@ -92,6 +94,8 @@ class Site:
         self.keyed_fraction = partial(keyed_fraction, patient_keys.split)
         self.images = ImageStore(self.db, self.pictures, patient_keys)
         self.studies = StudyStore(self.db)
+        self.study_listing = StudyListing(self.db)
+        self.change_log = ChangeLog(self.db)
         self.accessions = AccessionStore(self.db)
         self.restored_studies = RestoredStudies(self.db)
         self.catalogue = ImageCatalogue(self.db, self.patients)

@@ -1,12 +1,12 @@
 """The site's labels as CSV that is safe to open in a spreadsheet."""
 
 import csv
-import re
 from collections.abc import Iterator
 from typing import IO
 
 from agent.labels.stores import LabelStores
 from birads.label_matching import LabelCandidate
+from ris_bridge.tables.spreadsheet_cells import escape_csv_cell
 from store.site.label_matches import JoinedStudy
 
 _COLUMNS = (
@@ -23,8 +23,6 @@ _COLUMNS = (
     "study_date",
     "split",
 )
-# What a spreadsheet would run as a formula, strip of its zeros, or round.
-_SPREADSHEET_UNSAFE = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|0\d+$|\d{12,}$|\d+[eE]\d+$")
 
 
 def write_labels_csv(site: LabelStores, file: IO[str], *, history: bool) -> int:
@@ -34,7 +32,7 @@ def write_labels_csv(site: LabelStores, file: IO[str], *, history: bool) -> int:
     writer, count = csv.writer(file, quoting=csv.QUOTE_ALL), 0
     writer.writerow(columns)
     for row in _rows(site, history=history):
-        writer.writerow(map(_escape_csv_cell, row[: len(columns)]))
+        writer.writerow(map(escape_csv_cell, row[: len(columns)]))
         count += 1
     return count
 
@@ -70,12 +68,3 @@ def _row(candidate: LabelCandidate, study: JoinedStudy | None) -> tuple[object, 
         study.labels.race if study else label.race,
         study and study.age,
     )
-
-
-def _escape_csv_cell(value: object) -> str:
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    text = "".join(each if each.isprintable() else " " for each in str(value or ""))
-    # A spreadsheet that splits at semicolons starts a new cell after one, quoted or not.
-    text = re.sub(r";(?=[\s\"]*[=+\-@])", ";'", text)
-    return f"'{text}" if _SPREADSHEET_UNSAFE.match(text) else text

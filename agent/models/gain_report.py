@@ -16,6 +16,8 @@ from coordinator.report.document import (
 from inference.adaptation import FOLDS
 from inference.validation_report import ConfidenceInterval, ValidationMetrics
 
+METRIC_TITLES = ("Linear kappa", "Dense breasts found", "Other breasts cleared")
+
 _VERDICTS = {
     GainVerdict.BETTER: (
         "The model agrees better with this hospital's radiologists than one that the hospital "
@@ -49,8 +51,7 @@ def render_gain_page(gain: FederationGain) -> bytes:
 
 def gain_table_rows(gain: FederationGain) -> list[list[str]]:
     """Return a row for each metric: its title, the model's value and the local baseline's."""
-    titles = ("Linear kappa", "Dense breasts found", "Other breasts cleared")
-    columns = titles, _metric_cells(gain.model), _metric_cells(gain.alone)
+    columns = METRIC_TITLES, metric_cells(gain.model), metric_cells(gain.alone)
     rows = [list(row) for row in zip(*columns, strict=True)]
     if len(gain.model.devices) > 1:
         for device, agreement in gain.model.devices.items():
@@ -88,7 +89,7 @@ def _blocks(gain: FederationGain) -> Iterator[ReportBlock]:
     yield f"Written on {date.today()}. The page names no patient. {gain.notice}"
 
 
-def _metric_cells(metrics: ValidationMetrics) -> list[str]:
+def metric_cells(metrics: ValidationMetrics) -> list[str]:
     dense = metrics.dense
     assert dense
     sensitivity = specificity = "undefined"

@@ -31,7 +31,6 @@ class ModelStores(ReassessmentStores, Protocol):
     pictures: PictureStore
     studies: StudyStore
     home: Path
-    lock: Path
     scratch: Path
 
     @property
@@ -42,5 +41,8 @@ class ModelStores(ReassessmentStores, Protocol):
 
     @property
     def model_cache(self) -> "ModelCache": ...
+
+    @property
+    def lock(self) -> Path: ...
 
     def membership(self) -> Membership | None: ...

@@ -74,11 +74,26 @@ def assess_stored_study(
 
 
 def current_result(site: PipelineStores, uid: str) -> Result | None:
-    """The latest result, a pending one, or None for an unknown study.
+    """Like `standing_result`, for someone who waits for it.
 
-    A study that someone asks for goes to the front of the queue, and one that lacked a model or
-    a picture that is there now is assessed again. An assessed study keeps its result until the
-    next is stored, unless it may now be another patient's.
+    The study goes to the front of the queue, and one that lacked a model or a picture that is
+    there now is assessed again.
+    """
+    site.queue.raise_priority(JobKind.INGEST, uid)
+    if site.queue.holds(JobKind.ASSESS, uid):
+        site.queue.raise_priority(JobKind.ASSESS, uid)
+    elif (latest := site.studies.latest_result(uid)) and (
+        has_recovered_images(site, latest) or _has_model_become_available(site, latest)
+    ):
+        site.queue.put(JobKind.ASSESS, uid)
+    return standing_result(site, uid)
+
+
+def standing_result(site: PipelineStores, uid: str) -> Result | None:
+    """The latest result, a pending one, or None for an unknown study. It changes nothing.
+
+    An assessed study keeps its result until the next is stored, unless it may now be another
+    patient's.
     """
     # Work passes from the spool to the queue to the results. Looking in that order finds it.
     arriving = site.spool.waiting(uid)
@@ -86,15 +101,6 @@ def current_result(site: PipelineStores, uid: str) -> Result | None:
     latest, study = site.studies.latest_result(uid), site.studies.get(uid)
     if study is None and not arriving:
         return None
-    if arriving:
-        site.queue.raise_priority(JobKind.INGEST, uid)
-    if queued:
-        site.queue.raise_priority(JobKind.ASSESS, uid)
-    elif latest and (
-        has_recovered_images(site, latest) or _has_model_become_available(site, latest)
-    ):
-        site.queue.put(JobKind.ASSESS, uid)
-        queued = True
     if latest and (not (arriving or queued) or _is_still_valid(site, latest, arriving)):
         return latest
     return Result(
@@ -126,8 +132,12 @@ def _is_still_valid(site: PipelineStores, result: Result, arriving: list[str | N
     )
 
 
+def lacked_model(result: Result) -> bool:
+    return result.model is None and result.reason in (Reason.NO_MODEL, Reason.MODEL_FAULT)
+
+
 def _has_model_become_available(site: PipelineStores, result: Result) -> bool:
-    if result.model is None and result.reason in (Reason.NO_MODEL, Reason.MODEL_FAULT):
+    if lacked_model(result):
         with suppress(TransientError):
             return isinstance(serving_model(site.model_cache), Model)
     return False

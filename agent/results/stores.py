@@ -2,11 +2,14 @@
 
 from typing import Protocol
 
+from agent.models.stores import ModelStores
 from agent.pipeline.stores import PipelineStores
 from store.audit import BufferedAuditLog
+from store.site.change_log import ChangeLog
 from store.site.label_matches import LabelMatchStore
 from store.site.labels import LabelStore
 from store.site.pictures import PictureStore
+from store.site.study_listing import StudyListing
 from store.site.worklist import WorklistIndex
 
 
@@ -18,3 +21,9 @@ class ResultStores(PipelineStores, Protocol):
     worklist: WorklistIndex
     labels: LabelStore
     label_matches: LabelMatchStore
+    study_listing: StudyListing
+    change_log: ChangeLog
+
+
+class ComparisonStores(ResultStores, ModelStores, Protocol):
+    """Comparing results with labels also asks which patients each model was trained on."""

@@ -3,16 +3,33 @@
 import logging
 import sqlite3
 from collections.abc import Sequence
+from enum import StrEnum
+from typing import NamedTuple
 
 from agent.delivery.withholding import is_withheld
 from agent.home.audit_events import RESULT_READ
 from agent.results.stores import ResultStores
 from birads.reasons import Reason
 from birads.result import Result
+from store.site.studies import StudyRecord
 
 log = logging.getLogger(__name__)
 
 _STUDY_FIELDS = {"study_instance_uid", "accession_number", "study_date", "revision"}
+
+
+class BulkChannel(StrEnum):
+    """A way to read many results at once. The audit log has it as ``via``."""
+
+    EXPORT = "export"
+    FEED = "feed"
+
+
+class Disclosure(NamedTuple):
+    """A study that a reader gets, and whether she gets its density."""
+
+    study: StudyRecord
+    has_density: bool
 
 
 def mask_if_withheld(site: ResultStores, result: Result) -> Result:
@@ -44,6 +61,16 @@ def disclose_results(site: ResultStores, results: Sequence[Result], by: str | No
         site, [each.study_instance_uid for each in shown if each.status != "pending"], by
     )
     return shown
+
+
+def record_disclosures(
+    site: ResultStores, disclosures: Sequence[Disclosure], by: str, via: BulkChannel
+) -> None:
+    """Call it before masked results leave in bulk. Unlike a lookup, they wait for the record."""
+    with site.db.transaction():
+        site.studies.mark_shown(*(each.study.uid for each in disclosures if each.has_density))
+        references = [each.study.reference for each in disclosures]
+        site.audit.record(RESULT_READ, studies=references, by=by, via=via)
 
 
 def audit_result_access(site: ResultStores, uids: Sequence[str | None], by: str | None) -> None:

@@ -14,6 +14,7 @@ from starlette.requests import ClientDisconnect
 from birads.errors import (
     ConflictError,
     DensaError,
+    GoneError,
     InputError,
     LimitError,
     NotFoundError,
@@ -67,6 +68,7 @@ _STATUSES = {
     LimitError: HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
     InputError: HTTPStatus.UNPROCESSABLE_ENTITY,
     NotFoundError: HTTPStatus.NOT_FOUND,
+    GoneError: HTTPStatus.GONE,
     ConflictError: HTTPStatus.CONFLICT,
     RefusedError: HTTPStatus.FORBIDDEN,
     DensaError: HTTPStatus.SERVICE_UNAVAILABLE,

@@ -11,7 +11,7 @@ from pathlib import Path
 from birads.errors import RefusedError
 from birads.label import Label, LabelSource, accession_key
 from store import lock
-from store.database import Database, timestamp
+from store.database import YIELD_SECONDS, Database, timestamp
 from store.site.withdrawals import WithdrawalStore
 
 COLUMNS = tuple(field.name for field in fields(Label))
@@ -19,7 +19,6 @@ IS_STORED = "(import IS NULL OR import NOT IN unfinished_imports)"
 
 _ROWS_PER_TRANSACTION = 10_000
 _CHANGES_PER_TRANSACTION = 2_500  # each also marks summaries as stale
-_YIELD_SECONDS = 0.11  # a writer that waits for SQLite's lock retries every 0.1 s
 _values = attrgetter(*COLUMNS)
 _INSERT = f"""
     INSERT INTO labels ({", ".join(COLUMNS)}, recorded_at, import, influenced)
@@ -95,7 +94,7 @@ class LabelStore:
                         _INSERT, (_parameters(each, now, import_id) for each in batch)
                     )
                 added += len(batch)
-                next_write_at = time.monotonic() + _YIELD_SECONDS
+                next_write_at = time.monotonic() + YIELD_SECONDS
             self._db.execute("DELETE FROM unfinished_imports WHERE id = ?", [import_id])
             return added
 
@@ -119,7 +118,7 @@ class LabelStore:
                 self._db.execute(
                     f"UPDATE {table} SET {column} = NULL WHERE rowid IN ({batch_of_rows})"
                 )
-                time.sleep(_YIELD_SECONDS)
+                time.sleep(YIELD_SECONDS)
                 self._db.truncate_wal()  # the WAL holds them too
 
     def _importing(self) -> AbstractContextManager[None]:
@@ -137,7 +136,7 @@ class LabelStore:
         batch_of_rows = f"""SELECT id FROM labels WHERE import IN unfinished_imports
                             LIMIT {_CHANGES_PER_TRANSACTION}"""
         while self._db.execute(f"DELETE FROM labels WHERE id IN ({batch_of_rows})"):
-            time.sleep(_YIELD_SECONDS)
+            time.sleep(YIELD_SECONDS)
         self._db.execute("DELETE FROM unfinished_imports")
 
 

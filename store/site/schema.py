@@ -507,3 +507,52 @@ def _releases(db: Database) -> None:
             recalled_at TEXT NOT NULL
         );
     """)
+
+
+@migrations(name="013_change_log")
+def _change_log(db: Database) -> None:
+    mark = "UPDATE change_log SET marks = marks + 1 WHERE study_uid"
+    # changed_studies is told of all that label matching reads, and so of images and merges too.
+    db.executescript(f"""
+        CREATE TABLE change_log (
+            id INTEGER PRIMARY KEY,
+            reference TEXT NOT NULL,
+            study_uid TEXT UNIQUE,
+            position INTEGER UNIQUE,
+            digest TEXT,
+            withholding_draw REAL,
+            marks INTEGER NOT NULL DEFAULT 1,
+            checked INTEGER NOT NULL DEFAULT 0
+        );
+        CREATE INDEX change_log_unchecked ON change_log (id) WHERE marks > checked;
+        CREATE INDEX change_log_withheld ON change_log (withholding_draw)
+            WHERE withholding_draw NOT NULL;
+        INSERT INTO change_log (reference, study_uid)
+            SELECT reference, uid FROM studies ORDER BY rowid;
+
+        CREATE TRIGGER log_studies_insert AFTER INSERT ON studies BEGIN
+            INSERT INTO change_log (reference, study_uid) VALUES (new.reference, new.uid);
+        END;
+        CREATE TRIGGER log_studies_delete AFTER DELETE ON studies BEGIN
+            DELETE FROM change_log WHERE study_uid = old.uid AND position IS NULL;
+            UPDATE change_log SET study_uid = NULL, digest = iif(digest = '', '', NULL),
+                withholding_draw = NULL, marks = marks + 1 WHERE study_uid = old.uid;
+        END;
+        CREATE TRIGGER log_changed_studies INSTEAD OF INSERT ON changed_studies BEGIN
+            {mark} = new.uid;
+        END;
+        CREATE TRIGGER log_results_update AFTER UPDATE ON results BEGIN
+            {mark} = new.study_uid;
+        END;
+    """)
+    for event, row in (("insert", "new"), ("delete", "old")):
+        for table, column, condition in (
+            ("results", "study_uid", "1"),
+            ("arrivals", "study_uid", "1"),
+            ("queue", "key", f"{row}.kind = 'assess'"),
+        ):
+            db.executescript(f"""
+                CREATE TRIGGER log_{table}_{event} AFTER {event} ON {table} WHEN {condition} BEGIN
+                    {mark} = {row}.{column};
+                END;
+            """)

@@ -78,16 +78,16 @@ class StudyStore:
 
     def latest_result(self, uid: str) -> Result | None:
         row = self._db.row(f"{_RESULTS} ORDER BY revision DESC LIMIT 1", [uid])
-        return _result(row) if row else None
+        return parse_result(row) if row else None
 
     def result(self, uid: str, revision: int) -> Result:
         (row,) = self._db.rows(f"{_RESULTS} AND revision = ?", [uid, revision])
-        return _result(row)
+        return parse_result(row)
 
     def revisions(self, uid: str) -> list[tuple[str, Result]]:
         """Return all of a study's results, oldest first, each with its time of creation."""
         rows = self._db.rows(f"{_RESULTS} ORDER BY revision", [uid])
-        return [(row["created_at"], _result(row)) for row in rows]
+        return [(row["created_at"], parse_result(row)) for row in rows]
 
     def patient_of_result(self, uid: str, revision: int) -> str | None:
         sql = "SELECT patient FROM results WHERE study_uid = ? AND revision = ?"
@@ -142,7 +142,7 @@ class StudyStore:
         return [row["uid"] for row in rows]
 
 
-def _result(row: Row) -> Result:
+def parse_result(row: Row) -> Result:
     """Parse a result. Its date comes from the study's row, and is not stored twice."""
     if row["format"] > _RESULT_FORMAT:
         raise newer_format_error("This result")

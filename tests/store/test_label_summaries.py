@@ -161,7 +161,7 @@ class Changes:
     "seeds", [range(2), pytest.param(range(2, 50), marks=pytest.mark.slow)], ids=["few", "many"]
 )
 def test_the_counts_equal_a_recount_after_any_history(tmp_path, monkeypatch, seeds):
-    monkeypatch.setattr("store.site.labels._YIELD_SECONDS", 0)
+    monkeypatch.setattr("store.site.labels.YIELD_SECONDS", 0)
     for seed in seeds:
         values = {"site": "test", "labels.subgroups": True}
         keys = Site.create(tmp_path / str(seed), values, split_key=str(seed)).keys

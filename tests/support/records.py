@@ -30,7 +30,9 @@ class Woman:
         return {"PatientID": self.id, "PatientName": self.name, "PatientBirthDate": self.born}
 
 
-def send(site, woman, accession, study=None, image=None, day=TODAY, picture=None, issuer=""):
+def send(
+    site, woman, accession, study=None, image=None, day=TODAY, picture=None, issuer="", **fields
+):
     """Store one image as if it had been read from a file, and return its study's UID."""
     study = study or generate_uid(entropy_srcs=[woman.id, woman.name, accession])
     image = image or generate_uid()
@@ -40,7 +42,7 @@ def send(site, woman, accession, study=None, image=None, day=TODAY, picture=None
         accession_number=accession,
         study_date=day,
         patient=PatientId(id=woman.id, issuer=issuer),
-        acquisition=Acquisition(laterality="L", view="CC"),
+        **{"acquisition": Acquisition(laterality="L", view="CC")} | fields,
     )
     stated = {"IssuerOfPatientID": issuer, "StudyDate": day, "StudyTime": "", "PatientSex": "F"}
     identity = PatientStudyAttributes(

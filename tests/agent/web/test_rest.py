@@ -152,7 +152,7 @@ def test_a_readers_label_makes_a_study_trainable(running, tmp_path):
 
 def test_every_route_but_health_needs_a_token(running):
     paths = running.http.get("/openapi.json").json()["paths"]
-    assert len(paths) == 8
+    assert len(paths) == 9
     for headers in ({}, {"Authorization": "Bearer wrong"}, {"Authorization": "Basic eDp5"}):
         with httpx.Client(base_url=running.http.base_url, headers=headers, trust_env=False) as http:
             for path, methods in paths.items():
