@@ -2,10 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from birads.density import Density
-from birads.header import Laterality
+from birads.header import UNKNOWN_DEVICE, ImageKind, ImageSource, Laterality
 
 UNLABELLED = -1
 
@@ -26,6 +26,12 @@ class Example:
     age: int | None = None
     race: str | None = None
     device: str | None = None
+    kind: ImageKind = ImageKind.TRUE_2D
+    view: str | None = None
+
+    @property
+    def source(self) -> ImageSource:
+        return ImageSource(self.device or UNKNOWN_DEVICE, self.kind)
 
     @property
     def grade(self) -> int:
@@ -49,11 +55,15 @@ def sample_patients(cohort: Cohort, count: int) -> Cohort:
 
 
 def sample_studies(cohorts: Iterable[Cohort], count: int) -> Cohort:
-    """Return the images of at most ``count`` studies, ordered by cohort and then by patient."""
+    """Return the images of at most ``count`` studies, ordered by cohort and then by patient.
+
+    A study counts once for each kind of image that it has.
+    """
     ordered = [
         example for cohort in cohorts for example in sorted(cohort, key=lambda each: each.patient)
     ]
-    return [ordered[position] for images in studies_of(ordered)[:count] for position in images]
+    studies = studies_of(split_by_kind(ordered))[:count]
+    return [ordered[position] for images in studies for position in images]
 
 
 def patients_of(cohort: Cohort) -> set[str]:
@@ -72,3 +82,22 @@ def studies_of(cohort: Cohort) -> list[list[int]]:
     for position, example in enumerate(cohort):
         studies.setdefault(example.study, []).append(position)
     return list(studies.values())
+
+
+def served_images(cohort: Cohort) -> list[list[int]]:
+    """Like `studies_of`, but as in a result, a synthetic image gives way to a true one."""
+    studies = studies_of(cohort)
+    synthetic = {row for row, each in enumerate(cohort) if each.kind is ImageKind.SYNTHETIC_2D}
+    if not synthetic:
+        return studies
+    views = [(each.study, each.laterality, each.view) for each in cohort]
+    true_views = {view for row, view in enumerate(views) if row not in synthetic}
+    return [
+        [row for row in images if row not in synthetic or views[row] not in true_views]
+        for images in studies
+    ]
+
+
+def split_by_kind(cohort: Cohort) -> Cohort:
+    """Return the same images, with each kind of image in a study as a study of its own."""
+    return [replace(each, study=f"{each.study} {each.kind}") for each in cohort]

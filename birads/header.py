@@ -1,7 +1,7 @@
 """What Densa keeps of an image's header."""
 
 from enum import StrEnum
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 from birads.frozen_model import FrozenModel
 
@@ -28,6 +28,19 @@ class ImageKind(StrEnum):
     def display_name(self) -> str:
         """The name as it stands within a sentence."""
         return self.replace("_", " ").replace("2d", "2D")
+
+
+class ImageSource(NamedTuple):
+    """A device and a kind of image from it. Each is validated, adapted and monitored apart."""
+
+    device: str
+    kind: ImageKind = ImageKind.TRUE_2D
+
+    @property
+    def name(self) -> str:
+        """The device's name, followed by any kind other than 2D."""
+        is_plain = self.kind is ImageKind.TRUE_2D
+        return self.device if is_plain else f"{self.device}, {self.kind.display_name}"
 
 
 class PatientStudyAttributes(FrozenModel):
@@ -102,3 +115,7 @@ class ImageHeader(FrozenModel):
     def device_name(self) -> str:
         """The make and model, as validation and the monitor name them."""
         return f"{self.manufacturer} {self.device}".strip(" ") or UNKNOWN_DEVICE
+
+    @property
+    def source(self) -> ImageSource:
+        return ImageSource(self.device_name, self.acquisition.kind)

@@ -10,7 +10,11 @@ from numpy.typing import NDArray
 from birads.calibration import Floats, category_probabilities
 from birads.cohort import Cohort
 from birads.density import GRADES
+from birads.header import ImageSource
 from birads.manifest import LocalHeads, Manifest
+
+Sources = Sequence[ImageSource | None]
+"""One for each image. None stands for the site's default head."""
 
 
 @dataclass(frozen=True)
@@ -30,13 +34,13 @@ class ImageScores:
     def __getitem__(self, rows: NDArray[Any]) -> "ImageScores":
         return ImageScores(self.scores[rows], self.features[rows])
 
-    def with_local_heads(self, heads: LocalHeads | None, devices: Sequence[str | None]) -> Floats:
-        """Return the scores with each device's local head added."""
+    def with_local_heads(self, heads: LocalHeads | None, sources: Sources) -> Floats:
+        """Return the scores with each source's local head added."""
         if heads is None:
             return self.scores
         scores = self.scores.copy()
-        for device, rows in _rows_by_device(devices).items():
-            head = heads.for_device(device)
+        for source, rows in _rows_by_source(sources).items():
+            head = heads.for_source(source)
             # Row by row, so that a score does not depend on its batch, to the last bit.
             scores[rows] += (self.features[rows] * np.array(head.weights)).sum(axis=1) + head.bias
         return scores
@@ -45,22 +49,22 @@ class ImageScores:
         """Return the four categories' probabilities for each image, as that model serves them."""
         if manifest.local_heads is None:
             return category_probabilities(self.scores, manifest.calibration)
-        return self.local_probabilities(manifest.local_heads, [each.device for each in cohort])
+        return self.local_probabilities(manifest.local_heads, [each.source for each in cohort])
 
-    def local_probabilities(self, heads: LocalHeads, devices: Sequence[str | None]) -> Floats:
+    def local_probabilities(self, heads: LocalHeads, sources: Sources) -> Floats:
         scores, probabilities = (
-            self.with_local_heads(heads, devices),
-            np.empty((len(devices), GRADES)),
+            self.with_local_heads(heads, sources),
+            np.empty((len(sources), GRADES)),
         )
-        for device, rows in _rows_by_device(devices).items():
+        for source, rows in _rows_by_source(sources).items():
             probabilities[rows] = category_probabilities(
-                scores[rows], heads.for_device(device).calibration
+                scores[rows], heads.for_source(source).calibration
             )
         return probabilities
 
 
-def _rows_by_device(devices: Sequence[str | None]) -> dict[str | None, list[int]]:
-    rows: dict[str | None, list[int]] = {}
-    for position, device in enumerate(devices):
-        rows.setdefault(device, []).append(position)
+def _rows_by_source(sources: Sources) -> dict[ImageSource | None, list[int]]:
+    rows: dict[ImageSource | None, list[int]] = {}
+    for position, source in enumerate(sources):
+        rows.setdefault(source, []).append(position)
     return rows

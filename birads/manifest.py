@@ -9,9 +9,9 @@ from pydantic import Field, ValidationError, model_validator
 
 from birads.errors import InputError, describe_validation_error
 from birads.frozen_model import FrozenModel
-from birads.header import UNKNOWN_DEVICE
+from birads.header import ImageSource
 
-FORMAT = 2
+FORMAT = 3
 MAX_DEVICE_HEADS = 20
 MANIFEST = "manifest.json"
 SIGNATURE = "manifest.sig"
@@ -89,6 +89,8 @@ class LocalHeads(FrozenModel):
     """A site's own heads: one for each of ``devices``, and ``default`` for all others.
 
     ``patients`` counts the labelled patients behind them. An adaptation names its ``site``.
+    With ``by_kind``, the keys of ``devices`` are the names of image sources, so a device's head
+    serves one kind of image. Without it, a device's head serves all kinds.
     """
 
     site: str = ""
@@ -96,9 +98,12 @@ class LocalHeads(FrozenModel):
     patients: int = Field(ge=0)
     default: LocalHead
     devices: dict[str, LocalHead] = Field(default_factory=dict, max_length=MAX_DEVICE_HEADS)
+    by_kind: bool = Field(default=False, exclude_if=lambda by_kind: not by_kind)
 
-    def for_device(self, device: str | None) -> LocalHead:
-        return self.devices.get(device or UNKNOWN_DEVICE, self.default)
+    def for_source(self, source: ImageSource | None) -> LocalHead:
+        if source is None:
+            return self.default
+        return self.devices.get(source.name if self.by_kind else source.device, self.default)
 
 
 class TrainingProvenance(FrozenModel):
@@ -123,9 +128,10 @@ class Manifest(FrozenModel):
 
     ``calibration`` is that of the graph's own score. Format 2 adds version 2 of the recipes,
     ``dense_line``, ``local_heads``, ``training.frozen_features`` and ``training.mix``.
+    Format 3 adds ``local_heads.by_kind``.
     """
 
-    format: Literal[1, 2] = 1
+    format: Literal[1, 2, 3] = 1
     id: ModelId
     parent: str | None = None
     created_at: datetime
@@ -145,9 +151,9 @@ class Manifest(FrozenModel):
         """Whether its heads were fitted to all of a site's labels, including test patients'."""
         return self.local_heads is not None and self.local_heads.origin == "adaptation"
 
-    def calibration_for(self, device: str | None) -> Calibration:
+    def calibration_for(self, source: ImageSource | None) -> Calibration:
         heads = self.local_heads
-        return heads.for_device(device).calibration if heads else self.calibration
+        return heads.for_source(source).calibration if heads else self.calibration
 
     @model_validator(mode="after")
     def _heads_fit(self) -> Self:
@@ -169,7 +175,8 @@ class Manifest(FrozenModel):
             or draft.local_heads is not None
             or (draft.training.frozen_features, draft.training.mix) != (None, None)
         )
-        draft = draft.model_copy(update={"format": 2 if is_format_2 else 1})
+        is_format_3 = draft.local_heads is not None and draft.local_heads.by_kind
+        draft = draft.model_copy(update={"format": 3 if is_format_3 else 2 if is_format_2 else 1})
         return draft.model_copy(update={"id": _manifest_id(draft.model_dump(mode="json"))})
 
     def child(self, **changes: Any) -> Self:

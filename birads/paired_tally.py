@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from birads import tally
 from birads.calibration import Floats
-from birads.cohort import Cohort, patients_of, studies_of
+from birads.cohort import Cohort, patients_of, served_images
 from birads.density import GRADES, Density
 from birads.manifest import DenseThreshold
 from birads.study_aggregation import median_category, study_distributions
@@ -68,7 +68,7 @@ class PairedPredictions:
         return shown, {"confusion": np.moveaxis(counts, 2, 0)[: len(shown)]}
 
     def _studies(self) -> Cohort:
-        return [self.cohort[images[0]] for images in studies_of(self.cohort)]
+        return [self.cohort[images[0]] for images in served_images(self.cohort)]
 
     def _cells(self) -> dict[str, tally.Integers]:
         """For each model and study, the cell that it counts in. A study is scored as served."""

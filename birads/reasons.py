@@ -74,10 +74,13 @@ class Reason(ExplainedCode):
         "for_processing",
         "This is a raw image (for processing). Send the image for presentation.",
     )
-    TOMOSYNTHESIS = "tomosynthesis", "Tomosynthesis is not assessed. Send the 2D views."
+    TOMOSYNTHESIS = (
+        "tomosynthesis",
+        "A tomosynthesis volume or slice is not assessed. Send the synthetic or true 2D views.",
+    )
     SYNTHETIC_2D = (
         "synthetic_2d",
-        "A 2D image synthesised from tomosynthesis is not assessed, unless the site admits those.",
+        "A synthetic 2D image is not assessed, unless the site sets screening.synthetic_2d.",
     )
     TRUE_2D_PREFERRED = (
         "true_2d_preferred",

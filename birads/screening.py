@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from birads.frozen_model import FrozenModel
+from birads.header import ImageHeader, ImageKind
 from birads.reasons import Reason
 
 _Word = Annotated[str, Field(min_length=1, max_length=64)]
@@ -12,7 +13,7 @@ _Word = Annotated[str, Field(min_length=1, max_length=64)]
 
 class EligibilitySettings(FrozenModel):
     synthetic_2d: bool = False
-    """Admit 2D views made from tomosynthesis. A true 2D image of the same view goes first."""
+    """Admit [2D views made from tomosynthesis](../image-kinds.md). `densa init` writes `true`."""
     computed_radiography: bool = False
     """Admit images from storage plates."""
     film: bool = False
@@ -33,3 +34,13 @@ OVERRIDING_SETTINGS = {
     Reason.TEST_PATIENT: "screening.test_patient_ids",
 }
 """For each reason that a site can override, the setting that does so."""
+
+_WITHOUT_KIND = (Reason.TOMOSYNTHESIS, Reason.NOT_A_MAMMOGRAM, Reason.OWN_RESULT)
+
+
+def reported_kind(header: ImageHeader | None, reason: Reason | None) -> ImageKind | None:
+    """Return an image's kind, or None if it is not known to be a 2D mammogram."""
+    if header is None or reason in _WITHOUT_KIND:
+        return None
+    is_unread = reason is not None and not header.acquisition.sop_class_uid
+    return None if is_unread else header.acquisition.kind

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from birads.calibration import Floats, category_probabilities
-from birads.cohort import Cohort, studies_of
+from birads.cohort import Cohort, served_images, studies_of
 from birads.density import GRADES, Density
 from birads.header import Laterality
 from birads.manifest import Calibration, DenseThreshold
@@ -97,5 +97,5 @@ def study_distributions(
 def _breasts(cohort: Cohort, values: Floats) -> list[dict[Laterality, Floats]]:
     return [
         breast_means(values[images], [cohort[image].laterality for image in images])
-        for images in studies_of(cohort)
+        for images in served_images(cohort)
     ]

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from birads.calibration import Floats
-from birads.cohort import Cohort, studies_of
+from birads.cohort import Cohort, served_images
 from birads.density import GRADES, Density
 from birads.study_aggregation import breast_means, denser_breast
 
@@ -64,7 +64,7 @@ def evaluation_units(
     if level == "image":
         first, rows = list(range(len(cohort))), probabilities
     else:
-        studies = studies_of(cohort)
+        studies = served_images(cohort)
         first = [images[0] for images in studies]
         rows = np.array(
             [

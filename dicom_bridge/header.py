@@ -7,13 +7,16 @@ from pydicom import uid
 from pydicom.dataset import Dataset
 
 from birads.header import Acquisition, ImageHeader, Laterality, PatientId
+from birads.slices import SYNTHETIC_IMAGE_TYPES, TOMOSYNTHESIS_IMAGE_TYPES
 from dicom_bridge import views
 from dicom_bridge.attributes import get_code_string, get_items, get_number, get_text, get_texts
+from dicom_bridge.functional_groups import first_frame_items
 from dicom_bridge.views import DescribedView, described_view
 
 _SIDES: dict[str, Laterality] = {"L": "L", "R": "R"}
-_SYNTHETIC_TYPES = {"GENERATED_2D", "TOMO_2D"}
-_SYNTHETIC_SERIES = re.compile(r"\b([CSV]-?VIEW|V-?PREVIEW|INSIGHT ?2D|INTELLIGENT ?2D)\b")
+_SYNTHETIC_SERIES = re.compile(
+    r"(?<![A-Z0-9])([CSV]-?VIEW|V-?PREVIEW|(INSIGHT|INTELLIGENT)[ _]?2D)(?![A-Z0-9])"
+)
 _PADDLES = {"SPOT": "SPOT", "SPT": "SPOT", "MAG": "MAGNIFICATION"}
 _DISPLACED_VIEW = re.compile(r"(CC|MLO)[ _]?ID")
 _DESCRIPTIONS = ("SeriesDescription", "ProtocolName", "StudyDescription", "BodyPartExamined")
@@ -47,7 +50,7 @@ def read_header(dataset: Dataset, next_group: int = 0) -> ImageHeader | None:
 
 
 def _acquisition(dataset: Dataset, next_group: int) -> Acquisition:
-    image_type = tuple(value.upper() for value in get_texts(dataset, "ImageType"))
+    image_type = _image_type(dataset)
     sop_class, view = get_text(dataset, "SOPClassUID"), _view(dataset)
     fallback = DescribedView() if view else described_view(dataset)
     view = view or fallback.view
@@ -80,16 +83,31 @@ def _acquisition(dataset: Dataset, next_group: int) -> Acquisition:
     )
 
 
+def _image_type(dataset: Dataset) -> tuple[str, ...]:
+    """Return Image Type, followed by the values that only Frame Type has."""
+    values = [value.upper() for value in get_texts(dataset, "ImageType")]
+    for item in first_frame_items(dataset, "XRay3DFrameTypeSequence")[:1]:
+        values += [
+            each for each in map(str.upper, get_texts(item, "FrameType")) if each not in values
+        ]
+    return tuple(values)
+
+
 def _is_synthetic(dataset: Dataset, image_type: tuple[str, ...]) -> bool:
+    if SYNTHETIC_IMAGE_TYPES.intersection(image_type):
+        return True
+    is_tomosynthesis = any(value.startswith(TOMOSYNTHESIS_IMAGE_TYPES) for value in image_type)
+    if is_tomosynthesis and any(image_type[3:]):  # value 4 says that it is something else
+        return False
     # This Fujifilm console marks its synthetic views only by calling them derived.
     is_fujifilm = (
         get_code_string(dataset, "ManufacturerModelName") == "FDR-3000AWS"
         and image_type[:2] == ("DERIVED", "PRIMARY")
         and "POST_PROCESSED" not in image_type
+        and not is_tomosynthesis
     )
     return is_fujifilm or bool(
-        _SYNTHETIC_TYPES.intersection(image_type)
-        or _SYNTHETIC_SERIES.search(get_code_string(dataset, "SeriesDescription"))
+        _SYNTHETIC_SERIES.search(get_code_string(dataset, "SeriesDescription"))
     )
 
 
@@ -108,11 +126,8 @@ def _laterality(dataset: Dataset, fallback: DescribedView) -> Laterality | None:
         get_code_string(dataset, "Laterality"),
         *fallback.sides,
     }
-    for group in get_items(dataset, "SharedFunctionalGroupsSequence"):
-        stated |= {
-            get_code_string(item, "FrameLaterality")
-            for item in get_items(group, "FrameAnatomySequence")
-        }
+    for item in first_frame_items(dataset, "FrameAnatomySequence"):
+        stated.add(get_code_string(item, "FrameLaterality"))
     stated.discard("")
     return _SIDES.get(stated.pop()) if len(stated) == 1 else None
 
@@ -133,7 +148,8 @@ def _view_modifiers(dataset: Dataset, fallback: DescribedView) -> tuple[str, ...
         for modifier in get_items(view, "ViewModifierCodeSequence")
         if get_text(modifier, "CodeValue")
     }
-    paddle = get_code_string(dataset, "PaddleDescription")
+    acquisitions = dataset, *get_items(dataset, "XRay3DAcquisitionSequence")
+    paddle = " ".join(get_code_string(each, "PaddleDescription") for each in acquisitions)
     found |= {name for word, name in _PADDLES.items() if word in paddle}
     if _DISPLACED_VIEW.fullmatch(get_code_string(dataset, "ViewPosition")):
         found.add("IMPLANT_DISPLACED")

@@ -14,6 +14,7 @@ from birads.reasons import Reason
 from birads.screening import DEFAULT_ELIGIBILITY, EligibilitySettings
 from birads.transient_faults import NO_MEMORY, transient_cause
 from dicom_bridge import render
+from dicom_bridge.attributes import get_number
 from dicom_bridge.decoding.pixel_data import is_lossy
 from dicom_bridge.film import trim_film
 from dicom_bridge.header import read_header
@@ -26,8 +27,10 @@ MAX_PIXELS = 100_000_000
 # More memory than a valid file needs: for its header, and for each pixel.
 _BASE_BYTES, _PIXEL_BYTES = 64 << 20, 16
 
-# Frame groups, private blobs and pixels follow, so an object that is set aside is never loaded.
-_LAST_HEADER_TAG = Tag("SharedFunctionalGroupsSequence")
+# Private blobs and pixels follow, so an object that is set aside is never loaded. Nor are the
+# groups of a volume's many frames.
+_SHARED_GROUPS = Tag("SharedFunctionalGroupsSequence")
+_PER_FRAME_GROUPS = Tag("PerFrameFunctionalGroupsSequence")
 _STUDY_UID = Tag("StudyInstanceUID")
 _MISSING_ATTRIBUTE_REASONS = (Reason.IMPLANT, Reason.NON_STANDARD_VIEW, Reason.UNKNOWN_LATERALITY)
 
@@ -40,16 +43,20 @@ def read_and_check_header(
     If the file ends inside its header, its last value may be truncated, and an attribute that is
     missing is put down to the damage.
     """
-    last_tag = Tag(0)
+    last_tag, header_end = Tag(0), _SHARED_GROUPS
 
     def is_after_header(tag: BaseTag) -> bool:
         nonlocal last_tag
         last_tag = tag
-        return bool(tag > _LAST_HEADER_TAG)
+        return bool(tag > header_end)
 
     try:
         with path.open("rb") as file:
             dataset = read_partial_dataset(file, is_after_header)
+            if last_tag == _PER_FRAME_GROUPS and get_number(dataset, "NumberOfFrames", 1) <= 1:
+                header_end = _PER_FRAME_GROUPS
+                file.seek(0)
+                dataset = read_partial_dataset(file, is_after_header)
             header = read_header(dataset, last_tag.group)
             identity = read_patient_study_attributes(dataset)
             syntax = transfer_syntax_of(dataset)[:64]
@@ -61,7 +68,7 @@ def read_and_check_header(
     if header is None or last_tag == _STUDY_UID:
         return DecodedImage(reason=Reason.MISSING_UID)
     reason = ineligibility_reason(header, screening)
-    if last_tag <= _LAST_HEADER_TAG and reason in _MISSING_ATTRIBUTE_REASONS:
+    if last_tag <= header_end and reason in _MISSING_ATTRIBUTE_REASONS:
         reason = Reason.UNDECODABLE
     return DecodedImage(header, reason=reason, identity=identity, syntax=syntax, age=age)
 

@@ -13,9 +13,11 @@ from pydicom.dataset import Dataset
 from birads.breast_mask import Picture
 from dicom_bridge.attributes import get_code_string, get_items, get_number, get_numbers, get_texts
 from dicom_bridge.decoding.pixel_data import decode_pixels
+from dicom_bridge.functional_groups import first_frame_items
 
 MAX_LENGTH = 1024
 _NEARLY_BLACK = 0.02
+_OBLIQUE_COSINE = 0.2
 
 Floats = NDArray[np.float64]
 
@@ -52,11 +54,7 @@ def render(dataset: Dataset) -> tuple[Picture, str]:
 
 def _frame_attributes(dataset: Dataset, macro: str) -> Dataset:
     """A synthetic view in the tomosynthesis class keeps its transforms in functional groups."""
-    for keyword in ("PerFrameFunctionalGroupsSequence", "SharedFunctionalGroupsSequence"):
-        for group in get_items(dataset, keyword)[:1]:
-            for attributes in get_items(group, macro):
-                return attributes
-    return dataset
+    return next(iter(first_frame_items(dataset, macro)), dataset)
 
 
 def _stored_values(dataset: Dataset) -> Floats:
@@ -170,10 +168,30 @@ def _resize(picture: Picture, size: tuple[int, int] | None, **factors: Any) -> P
 
 def _orient_upright(dataset: Dataset, picture: Picture) -> Picture:
     """Put the chest wall at one side and the head at the top, as a hanging protocol does."""
-    directions = [each[:1].upper() for each in get_texts(dataset, "PatientOrientation")]
+    directions = _patient_directions(dataset)
     if len(directions) != 2:
         return picture
     rightward, downward = directions
     if downward in ("A", "P"):
         picture, downward = picture.T, rightward
     return np.ascontiguousarray(picture[::-1] if downward == "H" else picture)
+
+
+def _patient_directions(dataset: Dataset) -> list[str]:
+    """Return the letters of the patient's directions along a row and down a column."""
+    for item in (*first_frame_items(dataset, "PatientOrientationInFrameSequence"), dataset):
+        if any(stated := get_texts(item, "PatientOrientation")):
+            return [each[:1].upper() for each in stated]
+    for item in first_frame_items(dataset, "PlaneOrientationSequence"):
+        if len(cosines := get_numbers(item, "ImageOrientationPatient")) == 6:
+            return [_direction_letter(*cosines[:3]), _direction_letter(*cosines[3:])]
+    return []
+
+
+def _direction_letter(left: float, posterior: float, head: float) -> str:
+    """Name a direction (PS3.3 C.7.6.2.1.1). An oblique one counts as head or foot."""
+    if abs(posterior) > max(abs(left), abs(head)):
+        return "P" if posterior > 0 else "A"
+    if abs(head) > _OBLIQUE_COSINE:
+        return "H" if head > 0 else "F"
+    return "L" if left > 0 else "R"

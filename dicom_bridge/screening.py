@@ -8,6 +8,7 @@ from pydicom import uid
 from birads.header import RESULT_MANUFACTURER, Acquisition, ImageHeader
 from birads.reasons import Reason
 from birads.screening import DEFAULT_ELIGIBILITY, EligibilitySettings
+from birads.slices import TOMOSYNTHESIS_IMAGE_TYPES
 
 _FOR_PRESENTATION = uid.DigitalMammographyXRayImageStorageForPresentation
 _FOR_PROCESSING = uid.DigitalMammographyXRayImageStorageForProcessing
@@ -64,10 +65,15 @@ def _rules(header: ImageHeader, settings: EligibilitySettings) -> Iterator[tuple
     yield Reason.OWN_RESULT, header.manufacturer == RESULT_MANUFACTURER and not is_mammogram
     yield Reason.QUALITY_CONTROL, image.quality_control or image.view == "FLATFIELD"
     yield Reason.TOMOSYNTHESIS, sop_class in _PROJECTIONS or image.private_tomosynthesis
+    yield (
+        Reason.TOMOSYNTHESIS,
+        sop_class == uid.CTImageStorage and _has_image_type(image, ("TOMO",)),
+    )
     yield Reason.NOT_A_MAMMOGRAM, not is_mammogram
     yield Reason.BIOPSY, _has_image_type(image, _BIOPSY)
-    is_slice = sop_class == _VOLUME or _has_image_type(image, ("TOMO",))
+    is_slice = sop_class == _VOLUME or _has_image_type(image, TOMOSYNTHESIS_IMAGE_TYPES)
     yield Reason.TOMOSYNTHESIS, image.frames > 1 or (is_slice and not image.synthetic_2d)
+    yield Reason.TOMOSYNTHESIS, "TOMO_PROJ" in image.image_type
     yield Reason.FOR_PROCESSING, sop_class == _FOR_PROCESSING or image.intent == "FOR PROCESSING"
     yield Reason.CONTRAST, _has_image_type(image, _CONTRAST)
     yield Reason.SPECIMEN, image.view == "SPECIMEN" or image.specimen

@@ -1,8 +1,8 @@
 """Fit a site's own heads and cut points on top of a model, in closed form and without torch.
 
 A ridge regression on the model's residuals gives one correction for the whole site, and a further
-one for each device that has the patients. It is solved in its dual form, which also gives each
-patient's leave-one-out score.
+one for each device and kind of image that has the patients. It is solved in its dual form, which
+also gives each patient's leave-one-out score.
 """
 
 from collections import Counter
@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 
 from birads import calibration
 from birads.calibration import Floats
-from birads.cohort import UNLABELLED, Cohort, studies_of
+from birads.cohort import UNLABELLED, Cohort, served_images, split_by_kind
 from birads.density import GRADES
-from birads.header import UNKNOWN_DEVICE
+from birads.header import ImageKind
 from birads.image_scores import ImageScores
 from birads.manifest import MAX_DEVICE_HEADS, Calibration, LocalHead, LocalHeads, Manifest
 from birads.study_aggregation import study_scores
@@ -74,18 +74,32 @@ class HeadFitter:
     """``cohort`` has labelled and unlabelled images, and ``outputs`` a row for each.
 
     The graph was trained on the ``seen`` patients, so their scores are too optimistic for fitting
-    cut points.
+    cut points. With ``by_kind``, each kind of image in a study is fitted as a study of its own, and
+    each kind from a device as a device of its own.
     """
 
     def __init__(
-        self, cohort: Cohort, outputs: ImageScores, prior: HeadPrior, seen: Collection[str] = ()
+        self,
+        cohort: Cohort,
+        outputs: ImageScores,
+        prior: HeadPrior,
+        seen: Collection[str] = (),
+        *,
+        by_kind: bool = True,
     ) -> None:
+        self._by_kind = by_kind and any(each.kind is not ImageKind.TRUE_2D for each in cohort)
+        first_served = {images[0] for images in served_images(cohort)}
+        cohort = split_by_kind(cohort) if self._by_kind else cohort
         self._cohort, self._outputs, self._prior = cohort, outputs, prior
-        studies = studies_of(cohort)
+        studies = served_images(cohort)
         first_images = [cohort[images[0]] for images in studies]
+        self._is_served = np.array([not first_served.isdisjoint(images) for images in studies])
+        self._image_devices = np.array(
+            [each.source.name if self._by_kind else each.source.device for each in cohort]
+        )
         self._patients = np.array([each.patient for each in first_images])
         self._grades = np.array([each.grade for each in first_images])
-        self._devices = np.array([each.device or UNKNOWN_DEVICE for each in first_images])
+        self._devices = self._image_devices[[images[0] for images in studies]]
         self._is_labelled: Mask = self._grades != UNLABELLED
         self._is_unseen = np.array([each.patient not in seen for each in first_images])
         self._scores = np.array([outputs.scores[images].mean() for images in studies])
@@ -117,6 +131,7 @@ class HeadFitter:
             patients=len(set(self._patients[rows])),
             default=heads[None],
             devices={device: heads[device] for device in self._devices_with_heads},
+            by_kind=self._by_kind,
         )
 
     def folds(self) -> Iterator[tuple[set[str], LocalHeads]]:
@@ -133,8 +148,8 @@ class HeadFitter:
         probabilities = np.full((len(cohort), GRADES), np.nan)
         for patients, heads in self.folds():
             rows = np.flatnonzero([example.patient in patients for example in cohort])
-            devices = [cohort[row].device for row in rows]
-            probabilities[rows] = outputs[rows].local_probabilities(heads, devices)
+            sources = [cohort[row].source for row in rows]
+            probabilities[rows] = outputs[rows].local_probabilities(heads, sources)
         return probabilities
 
     def _choose_devices(self) -> list[str]:
@@ -146,7 +161,8 @@ class HeadFitter:
         return [device for device, patients in largest if patients >= MIN_PATIENTS]
 
     def _is_on(self, device: str | None) -> Mask:
-        return np.full(len(self._devices), True) if device is None else self._devices == device
+        """Select a device's studies. For None, select each study of the site once."""
+        return self._is_served if device is None else self._devices == device
 
     def _noise(self, rows: NDArray[Any]) -> Floats:
         """Return each study's noise variance, such that all patients have the same weight."""
@@ -190,8 +206,7 @@ class HeadFitter:
     def _study_scores(
         self, weights: dict[str | None, Floats], biases: dict[str | None, float]
     ) -> Floats:
-        devices = np.array([each.device or UNKNOWN_DEVICE for each in self._cohort])
-        features = self._outputs.features
+        devices, features = self._image_devices, self._outputs.features
         corrections = features @ weights[None] + biases[None]
         for device in self._devices_with_heads:
             corrections[devices == device] = (

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from birads.breast_mask import BreastMask, Picture
-from birads.image_scores import ImageScores
+from birads.header import ImageSource
+from birads.image_scores import ImageScores, Sources
 from birads.manifest import GRAPH
 from birads.model_input import as_batch
 from birads.preprocess import ModelInput, preprocess
@@ -105,19 +106,19 @@ class Model:
         self,
         inputs: Sequence[ModelInput],
         priority: Priority = Priority.LIVE,
-        devices: Sequence[str | None] | None = None,
+        sources: Sources | None = None,
     ) -> tuple[list[float], BackendName]:
         """Return the raw scores, on the categories' scale of 0 to 3, and the backend used.
 
-        ``devices`` choose among the model's local heads.
+        ``sources`` choose among the model's local heads.
         """
         if not inputs:
             return [], self.chain.name
         outputs, name = self.run(inputs, priority)
         scores = outputs.with_local_heads(
-            self.manifest.local_heads, devices or [None] * len(inputs)
+            self.manifest.local_heads, sources or [None] * len(inputs)
         )
         return scores.tolist(), name
 
-    def score(self, picture: Picture, device: str | None = None) -> float:
-        return self.score_all([self.prepare(picture)], devices=[device])[0][0]
+    def score(self, picture: Picture, source: ImageSource | None = None) -> float:
+        return self.score_all([self.prepare(picture)], sources=[source])[0][0]

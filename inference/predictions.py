@@ -10,7 +10,7 @@ from birads import tally, tally_metrics
 from birads.calibration import Floats
 from birads.cohort import Cohort, Example, count_patients, patients_of, studies_of
 from birads.density import Density
-from birads.header import UNKNOWN_DEVICE
+from birads.header import ImageKind
 from birads.manifest import DenseThreshold
 from birads.metrics import Agreement, density_confusion_matrix, linear_kappa
 from birads.study_aggregation import is_borderline, median_category, study_distributions
@@ -77,17 +77,25 @@ class CohortPredictions:
         return DenseMetrics.of(self.agreement(), dense_patients=len(patients))
 
     def figures(self) -> ValidationMetrics:
-        devices = sorted({each.device or UNKNOWN_DEVICE for each in self.cohort})
+        kinds = {each.kind for each in self.cohort}
         return ValidationMetrics(
             agreement=self.agreement(),
             interval=_interval(self.kappas),
             dense=self.dense(),
             borderline=self._borderline(),
-            devices={name: self._on_device(name).agreement() for name in devices},
+            devices=self._by_device(),
+            kinds={kind: self._of_kind(kind)._by_device() for kind in ImageKind if kind in kinds},
         )
 
+    def _by_device(self) -> dict[str, Agreement]:
+        devices = sorted({each.source.device for each in self.cohort})
+        return {name: self._on_device(name).agreement() for name in devices}
+
     def _on_device(self, name: str) -> "CohortPredictions":
-        return self.where(lambda example: (example.device or UNKNOWN_DEVICE) == name)
+        return self.where(lambda example: example.source.device == name)
+
+    def _of_kind(self, kind: ImageKind) -> "CohortPredictions":
+        return self.where(lambda example: example.kind is kind)
 
     def _borderline(self) -> BorderlineCounts:
         marked = np.array([is_borderline(each, self.line) for each in self.distributions], bool)

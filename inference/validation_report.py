@@ -7,6 +7,7 @@ from pydantic import Field
 
 from birads.density import Density
 from birads.frozen_model import FrozenModel
+from birads.header import ImageKind, ImageSource
 from birads.metrics import Agreement
 
 ConfidenceInterval = tuple[float, float]
@@ -16,6 +17,7 @@ NEW_HOME_SENSITIVITY = 0.75
 
 _Z = 1.96
 _NOTABLE_LOSS = 0.05
+_MIN_SOURCE_PATIENTS = 10
 
 
 class ValidationThresholds(FrozenModel):
@@ -28,6 +30,11 @@ class ValidationThresholds(FrozenModel):
     min_sensitivity: float = Field(0.0, ge=0, le=1)
     """The least [share of dense breasts found](../models.md#the-dense-line). `densa init` writes
     0.75."""
+
+    @property
+    def min_source_patients(self) -> int:
+        """How many patients validate a model on a device, or on a kind of image from it."""
+        return min(_MIN_SOURCE_PATIENTS, self.min_patients)
 
 
 class DenseMetrics(FrozenModel):
@@ -70,13 +77,28 @@ class BorderlineCounts(FrozenModel):
 
 
 class ValidationMetrics(FrozenModel):
-    """A model's agreement with the radiologists. ``interval`` is its kappa's."""
+    """A model's agreement with the radiologists. ``interval`` is its kappa's.
+
+    Studies are scored as they are served, also in ``devices``. In ``kinds``, each kind of image
+    from each device is scored alone, even where a true 2D image would be served in its place.
+    """
 
     agreement: Agreement
     interval: ConfidenceInterval | None = None
     dense: DenseMetrics | None = None
     borderline: BorderlineCounts | None = None
     devices: dict[str, Agreement] = Field(default_factory=dict)
+    kinds: dict[ImageKind, dict[str, Agreement]] = Field(default_factory=dict)
+
+    @property
+    def sources(self) -> dict[ImageSource, Agreement]:
+        """A report from before kinds were recorded counts for 2D images only."""
+        kinds = self.kinds or {ImageKind.TRUE_2D: self.devices}
+        return {
+            ImageSource(device, kind): agreement
+            for kind, devices in kinds.items()
+            for device, agreement in devices.items()
+        }
 
 
 class BaselineMetrics(ValidationMetrics):
@@ -140,6 +162,9 @@ class ValidationReport(ValidationMetrics):
 
     def warnings(self, thresholds: ValidationThresholds) -> list[str]:
         """List the findings that do not fail a model, but should be known before it serves."""
+        return self.dense_warnings(thresholds) + self.kind_warnings(thresholds)
+
+    def dense_warnings(self, thresholds: ValidationThresholds) -> list[str]:
         sensitivity, interval = self._dense.sensitivity, self._dense.sensitivity_interval
         warnings = []
         if (
@@ -157,6 +182,18 @@ class ValidationReport(ValidationMetrics):
                     f"finds {theirs:.0%}"
                 )
         return warnings
+
+    def kind_warnings(self, thresholds: ValidationThresholds) -> list[str]:
+        """List the weak kinds of image. The overall kappa may rest on true 2D images alone."""
+        return [
+            f"its kappa on {source.name} is {each.kappa:.2f}, "
+            f"and validation.min_kappa is {thresholds.min_kappa}"
+            for source, each in self.sources.items()
+            if len(self.kinds) > 1
+            and each.patients >= thresholds.min_source_patients
+            and each.kappa is not None
+            and each.kappa < thresholds.min_kappa
+        ]
 
     @property
     def _dense(self) -> DenseMetrics:

@@ -93,6 +93,26 @@ def local_site(site, decoders, bundle, tmp_path):
     return local_site
 
 
+@pytest.fixture(scope="session")
+def synthetic_decoders():
+    """Decoders that admit synthetic 2D."""
+    from birads.screening import EligibilitySettings
+    from dicom_bridge.decoding.pool import DecoderPool
+
+    with DecoderPool(1, screening=lambda: EligibilitySettings(synthetic_2d=True)) as pool:
+        yield pool
+
+
+@pytest.fixture
+def tomosynthesis_site(site, synthetic_decoders, bundle, tmp_path):
+    """Like `local_site`, and it admits synthetic 2D."""
+    from tests.support.in_process_site import InProcessSite
+
+    local_site = InProcessSite(site, synthetic_decoders, tmp_path / "in")
+    local_site.serve(bundle)
+    return local_site
+
+
 @pytest.fixture
 def pacs(site):
     """The objects that the site sends to PACS."""

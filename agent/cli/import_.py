@@ -25,6 +25,7 @@ def import_(
 ) -> None:
     """Import DICOM files from a folder. It works whether or not the daemon runs."""
     from agent.pipeline.ingest import import_files
+    from birads.slices import find_slices, min_slices, reason_among
     from dicom_bridge.decoding.pool import DecoderPool
     from dicom_bridge.folders import find_dicom_files
 
@@ -32,6 +33,7 @@ def import_(
     files = find_dicom_files([folder])
     imported = known = unreadable = 0
     set_aside: Counter[Reason] = Counter()
+    suspects = []  # whether they are slices shows only when all are read
     with DecoderPool(screening=lambda: site.settings.screening, background=True) as decoders:
         imports = progress_bar(import_files(site, decoders, files), "Importing", len(files))
         for file, image, is_new in imports:
@@ -46,8 +48,12 @@ def import_(
                 unreadable += 1
             if image.reason and image.header is None:
                 warn(f"{file}: {image.reason.sentence}")
+            elif is_new and image.header and min_slices(image.header.acquisition):
+                suspects.append((image.header, image.reason))
             elif image.reason and is_new:
                 set_aside[image.reason] += 1
+    slices = find_slices(header for header, _ in suspects)
+    set_aside.update(filter(None, (reason_among(slices, *each) for each in suspects)))
     if as_json:
         print_json(
             {"imported": imported, "known": known, "unreadable": unreadable, "set_aside": set_aside}

@@ -42,6 +42,7 @@ def init(
         "dicom.port": dicom_port,
         "dicom.pacs": pacs or [],
         "http.port": http_port,
+        "screening.synthetic_2d": True,
         "validation.min_sensitivity": NEW_HOME_SENSITIVITY,
         "policy.evaluate_models_on_test": True,
     }

@@ -33,7 +33,13 @@ def inspect(
         print_json(files)
         return
     rows = (
-        (file.path, file.laterality, file.view, "yes" if file.eligible else f"no. {file.detail}")
+        (
+            file.path,
+            file.laterality,
+            file.view,
+            file.kind and file.kind.display_name,
+            "yes" if file.eligible else f"no. {file.detail}",
+        )
         for file in files
     )
-    print_table(("File", "Side", "View", "Eligible"), rows)
+    print_table(("File", "Side", "View", "Kind", "Eligible"), rows)

@@ -45,7 +45,7 @@ def export(
     ] = None,
     device: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="Use an adapted model's head for this device."),
+        typer.Option(metavar="NAME", help="Use the head that `model adapt` printed by this name."),
     ] = None,
     home: OptionalHomeOption = None,
 ) -> None:

@@ -36,8 +36,13 @@ def print_validation(
         _print_confusion("Radiologist \\ model", agreement.confusion)
     if report.serving and not report.beside:
         say(f"The serving model {report.serving} cannot be run, so it is not compared.")
-    for warning in report.warnings(thresholds):
+    for source, each in report.sources.items():
+        if each.patients < (least := thresholds.min_source_patients):
+            say(f"Results from {source.name} are marked as not validated below {least} patients.")
+    for warning in report.dense_warnings(thresholds):
         say(f"Warning: {warning}. See `densa model operating-point {model_id}`.")
+    for warning in report.kind_warnings(thresholds):
+        say(f"Warning: {warning}. See `densa model adapt`.")
     passed = f"It passes. To serve it, run `densa model promote {model_id}`."
     say(f"It does not pass: {objection}." if objection else passed)
 
@@ -64,10 +69,11 @@ def _print_metrics(report: "ValidationReport", baselines: dict[str, "BaselineMet
             *(f"{each.caught} of {each.errors}" for each in borderline),
         ],
     ]
-    for device, agreement in report.devices.items():
-        on_device = (each.devices.get(device) for each in models)
-        kappas = (format_kappa(each.kappa) if each else None for each in on_device)
-        rows.append([f"Kappa on {device}, {count_of(agreement.patients, 'patient')}", *kappas])
+    for source, agreement in report.sources.items():
+        on_source = (each.sources.get(source) for each in models)
+        kappas = (format_kappa(each.kappa) if each else None for each in on_source)
+        patients = count_of(agreement.patients, "patient")
+        rows.append([f"Kappa on {source.device}, {source.kind.display_name}, {patients}", *kappas])
     say("")
     print_table(("", "This model", *baselines), rows)
     for baseline in baselines.values():

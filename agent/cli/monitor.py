@@ -50,7 +50,7 @@ def show(home: HomeOption, *, as_json: JsonOption = False) -> None:
 def reset(
     device: Annotated[
         str,
-        typer.Argument(help="The device's manufacturer and model, without the software version."),
+        typer.Argument(help="The device's manufacturer and model, without its software or kind."),
     ],
     home: HomeOption,
 ) -> None:

@@ -28,6 +28,7 @@ class PhantomScanner:
     blur: float
     noise: float
     encoding: Literal["linear", "sigmoid", "inverse"]
+    synthetic_2d: bool = False
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,10 @@ SITES = (
     ),
 )
 LATE_SITE = PhantomSite(
-    "east", 40, (0.2, 0.3, 0.3, 0.2), PhantomScanner("hard", 2.2, 0.6, 0.03, "linear")
+    "east",
+    40,
+    (0.2, 0.3, 0.3, 0.2),
+    PhantomScanner("tomo", 2.2, 0.6, 0.03, "linear", synthetic_2d=True),
 )
 LATER_PATIENTS = 35
 """How many patients each site gets after the job, so that it can validate the model."""
@@ -84,10 +88,18 @@ def phantom_study(
         breast = draw_breast(share, oblique=view == "MLO", random=random)
         picture = cv2.GaussianBlur(breast**scanner.gamma, (0, 0), scanner.blur)
         picture = picture + random.normal(0, scanner.noise, breast.shape) * (breast > 0)
+        if scanner.synthetic_2d:
+            picture = _as_synthetic_2d(picture.astype(np.float32)) * (breast > 0)
         image = _header(accession, side, view, scanner)
         shown = np.clip(picture if side == "L" else picture[:, ::-1], 0, 1).astype(np.float32)
         _set_pixels(image, shown, scanner)
         yield image
+
+
+def _as_synthetic_2d(picture: Pixels) -> Pixels:
+    """Imitate a view made from slices: smeared along the tube's sweep, with its edges enhanced."""
+    smeared = cv2.GaussianBlur(picture, (1, 0), 0.1, sigmaY=1.5)
+    return np.asarray(1.6 * smeared - 0.6 * cv2.GaussianBlur(smeared, (0, 0), 4), np.float32)
 
 
 def _header(accession: str, side: str, view: str, scanner: PhantomScanner) -> Dataset:
@@ -102,7 +114,11 @@ def _header(accession: str, side: str, view: str, scanner: PhantomScanner) -> Da
     image.AccessionNumber, image.StudyDate = accession, "20260101"
     image.Modality, image.PresentationIntentType = "MG", "FOR PRESENTATION"
     image.Manufacturer, image.ManufacturerModelName = PHANTOM_MANUFACTURER, scanner.name
-    image.ImageType = ["DERIVED", "PRIMARY", ""]
+    image.ImageType = [
+        "DERIVED",
+        "PRIMARY",
+        *(["TOMOSYNTHESIS", "GENERATED_2D"] if scanner.synthetic_2d else [""]),
+    ]
     image.ImageLaterality, image.ViewPosition = side, view
     code = Dataset()
     code.CodingSchemeDesignator = "SCT"

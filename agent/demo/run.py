@@ -152,7 +152,7 @@ class _Demo:
 
     def _bring_new_patients(self, late_site: SiteFolder, model_id: str) -> None:
         say(f"  {phantoms.LATER_PATIENTS} new patients are examined and labelled at each site.")
-        say(f"  {late_site.name} joins after the job, with a new scanner.")
+        say(f"  {late_site.name} joins after the job, with synthetic 2D images from a new scanner.")
         say("  Each site adapts the model to all its labels.")
         late = DemoSite(self._processes, late_site, self._out)
         adapting = []

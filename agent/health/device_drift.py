@@ -1,4 +1,4 @@
-"""Compare the recent studies of each device and software version with its reference set."""
+"""Compare the recent studies of each device, software version and kind with a reference set."""
 
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
@@ -12,6 +12,7 @@ from birads import drift
 from birads.calibration import Floats
 from birads.density import GRADES
 from birads.errors import NotFoundError
+from birads.header import ImageSource
 from birads.metrics import density_confusion_matrix, linear_kappa
 from store.database import timestamp
 from store.site.drift_observations import DeviceVersion, Observation
@@ -23,7 +24,7 @@ _DEVICE_RETIRED_AFTER = timedelta(days=30)
 
 
 def update_device_drift(site: DriftStores) -> None:
-    devices = [_measure_drift(site, source) for source in site.drift_observations.sources()]
+    devices = [_measure_drift(site, version) for version in site.drift_observations.sources()]
     site.shared_state.set(DEVICE_DRIFT, devices)
 
 
@@ -38,24 +39,24 @@ def reset_device_reference(site: DriftStores, device: str, by: str) -> None:
     update_device_drift(site)
 
 
-def _measure_drift(site: DriftStores, source: DeviceVersion) -> DeviceDrift:
+def _measure_drift(site: DriftStores, version: DeviceVersion) -> DeviceDrift:
     observations = site.drift_observations
-    reference = observations.validation_reference(source.device)
+    reference = observations.validation_reference(version.source)
     missing = max(drift.REFERENCE_STUDIES - len(reference), 0)
-    reference += observations.earliest(source.device, missing, assessed=True)
+    reference += observations.earliest(version.source, missing, assessed=True)
     # Test patients were all assessed, so the share of unassessed studies has its own baseline.
-    baseline = observations.earliest(source.device, drift.REFERENCE_STUDIES, assessed=False)
-    latest = observations.latest(source, _MAX_STUDIES_SCANNED)
+    baseline = observations.earliest(version.source, drift.REFERENCE_STUDIES, assessed=False)
+    latest = observations.latest(version, _MAX_STUDIES_SCANNED)
     labelled = _grade_pairs(site.label_matches, latest)
     stream = [each for each in _without(latest, reference) if each.signature]
     findings = list(_detect_shifts(reference, stream))
     if _has_abstention_risen(reference, baseline, latest):
         findings.append(AlertCode.NOT_ASSESSED_RISEN)
-    if _has_agreement_fallen(site, source.device, labelled):
+    if _has_agreement_fallen(site, version.source, labelled):
         findings.append(AlertCode.AGREEMENT_FALLEN)
-    is_in_use = source.last_seen > timestamp(datetime.now(UTC) - _DEVICE_RETIRED_AFTER)
+    is_in_use = version.last_seen > timestamp(datetime.now(UTC) - _DEVICE_RETIRED_AFTER)
     return DeviceDrift(
-        **vars(source),
+        **vars(version),
         reference=_drift_metrics(reference, baseline, _grade_pairs(site.label_matches, reference)),
         recent=_drift_metrics(
             [each for each in latest if each.signature][-_RECENT_STUDIES:],
@@ -91,14 +92,14 @@ def _has_abstention_risen(
 
 
 def _has_agreement_fallen(
-    site: DriftStores, device: str, labelled: Sequence[tuple[int, int]]
+    site: DriftStores, source: ImageSource, labelled: Sequence[tuple[int, int]]
 ) -> bool:
     """Whether kappa is significantly below validation.min_kappa or the validated interval."""
     if len(labelled) < drift.WINDOWS[0]:
         return False
     min_kappa = site.settings.validation.min_kappa
     report = site.models.validation(site.models.serving_id() or "")
-    if report and report.interval and list(report.devices) == [device]:
+    if report and report.interval and list(report.sources) == [source]:
         min_kappa = max(min_kappa, report.interval[0])
     upper_bound = drift.kappa_upper_bound(*zip(*labelled, strict=True))
     return upper_bound is not None and upper_bound < min_kappa

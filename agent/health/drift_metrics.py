@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from agent.health.alert_codes import Alert, AlertCode
 from birads.frozen_model import FrozenModel
+from birads.header import ImageKind, ImageSource
 from store.site.shared_state import SharedState, StateKey
 
 
@@ -27,6 +28,7 @@ class DeviceDrift(FrozenModel):
 
     device: str
     software: str
+    kind: ImageKind = ImageKind.TRUE_2D
     studies: int
     last_seen: str
     reference: DriftMetrics
@@ -35,8 +37,12 @@ class DeviceDrift(FrozenModel):
     findings: tuple[AlertCode, ...]
 
     @property
+    def name(self) -> str:
+        return ImageSource(self.device, self.kind).name
+
+    @property
     def title(self) -> str:
-        return f"{self.device} (software {self.software})" if self.software else self.device
+        return f"{self.name} (software {self.software})" if self.software else self.name
 
     def alerts(self) -> Iterator[Alert]:
         recent, reference = self.recent, self.reference

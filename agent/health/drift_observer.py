@@ -9,7 +9,9 @@ from agent.home.job_kinds import JobKind
 from agent.home.state_keys import OBSERVED_MODEL
 from agent.pipeline.assess import prepare_image, score_and_assess
 from agent.pipeline.study_assessment import serving_model
+from birads.cohort import served_images
 from birads.decoded_image import DecodedImage
+from birads.header import ImageKind, ImageSource
 from birads.reasons import Reason
 from birads.split import Split
 from inference.drift_features import DriftSignatureExtractor
@@ -33,10 +35,11 @@ class DriftObserver:
         serving = site.models.serving_id()
         if serving == site.shared_state.get(OBSERVED_MODEL):
             return
-        studies: dict[str | None, dict[str, str]] = defaultdict(dict)
+        studies: dict[ImageSource, dict[str, str]] = defaultdict(dict)
         if serving:
-            for example in site.cohorts.select(Split.TEST):
-                studies[example.device][example.patient] = example.study
+            cohort = site.cohorts.select(Split.TEST)
+            for example in (cohort[images[0]] for images in served_images(cohort)):
+                studies[example.source][example.patient] = example.study
         with site.db.transaction():
             site.drift_observations.forget()
             site.shared_state.set(OBSERVED_MODEL, serving)
@@ -59,6 +62,8 @@ class DriftObserver:
             prepared = [prepare_image(each, model) for each in self._images(job.key)]
             result = score_and_assess(prepared, model, Priority.BACKGROUND)
         used = [image for image in result.images if image.used]
+        kind = next((k for k in ImageKind if any(image.kind is k for image in used)), None)
+        used = [image for image in used if kind in (None, image.kind)]  # one kind for a signature
         used.sort(key=lambda image: image.laterality or "")
         uids = {image.view: image.sop_instance_uid for image in used}.values()  # one for each view
         loaded = {
@@ -74,6 +79,7 @@ class DriftObserver:
         site.drift_observations.add(
             job.key,
             (header.device_name, header.software_version),
+            header.acquisition.kind if chosen else None,
             validates=job.kind == JobKind.OBSERVE_DRIFT_REFERENCE,
             grade=result.density.grade if result.density and pictures else None,
             signature=self._signatures.of(model, pictures).tolist() if pictures else None,

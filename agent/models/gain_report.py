@@ -53,10 +53,10 @@ def gain_table_rows(gain: FederationGain) -> list[list[str]]:
     """Return a row for each metric: its title, the model's value and the local baseline's."""
     columns = METRIC_TITLES, metric_cells(gain.model), metric_cells(gain.alone)
     rows = [list(row) for row in zip(*columns, strict=True)]
-    if len(gain.model.devices) > 1:
-        for device, agreement in gain.model.devices.items():
-            title = f"Kappa on {device}, {count_of(agreement.patients, 'patient')}"
-            baseline = gain.alone.devices[device]
+    if len(gain.model.sources) > 1:
+        for source, agreement in gain.model.sources.items():
+            title = f"Kappa on {source.name}, {count_of(agreement.patients, 'patient')}"
+            baseline = gain.alone.sources[source]
             rows.append([title, _format_kappa(agreement.kappa), _format_kappa(baseline.kappa)])
     return rows
 

@@ -87,7 +87,8 @@ class HeldOutEvaluator:
         fitted_on = self._site.frozen_cohorts.relabel(name, self._all_labelled)
         if count_patients(fitted_on) < _MIN_PATIENTS_TO_REFIT:
             return np.full((len(cohort), GRADES), np.nan)
-        _, fitter = self.fitter(model_id, fitted_on)
+        heads = self._site.models.manifest(model_id).local_heads
+        _, fitter = self.fitter(model_id, fitted_on, by_kind=bool(heads and heads.by_kind))
         return fitter.cross_validate(cohort, outputs)
 
     def adaptation_cohort(self, model_id: str) -> Cohort:
@@ -97,14 +98,16 @@ class HeldOutEvaluator:
         seen = [each for each in self._all_labelled if each.patient not in unseen_patients]
         return sample_studies([unseen, seen], MAX_LABELLED)
 
-    def fitter(self, model_id: str, labelled: Cohort) -> tuple[Cohort, HeadFitter]:
+    def fitter(
+        self, model_id: str, labelled: Cohort, *, by_kind: bool = True
+    ) -> tuple[Cohort, HeadFitter]:
         """Return the readable images of ``labelled`` and `unlabelled`, and a fitter on them."""
         exposure = self.exposure(model_id)
         manifest = self._site.models.manifest(model_id)
         cohort, outputs = self.outputs(model_id, labelled + self.unlabelled)
         unseen_patients = patients_of(self.unseen(model_id))
         seen = exposure.seen | (patients_of(labelled) - unseen_patients)
-        return cohort, HeadFitter(cohort, outputs, HeadPrior.of(manifest), seen)
+        return cohort, HeadFitter(cohort, outputs, HeadPrior.of(manifest), seen, by_kind=by_kind)
 
     def outputs(self, model_id: str, cohort: Cohort) -> tuple[Cohort, ImageScores]:
         """Return the images that can be read, and the FP32 graph's outputs for them."""

@@ -11,7 +11,7 @@ from birads import calibration, study_aggregation
 from birads.dates import parse_date
 from birads.decoded_image import DecodedImage
 from birads.density import Density
-from birads.header import ImageHeader, Laterality
+from birads.header import ImageHeader, ImageSource, Laterality
 from birads.patient_matching import PatientEvidence, are_of_several_patients
 from birads.plausibility import recipe_misses_breast
 from birads.preprocess import ModelInput
@@ -24,12 +24,16 @@ from birads.result import (
     Probabilities,
     Result,
 )
+from birads.screening import reported_kind
+from birads.slices import find_slices, is_slice
 from birads.split import header_identity
+from birads.tomosynthesis_routing import routing_advice
 from inference.backends.base import INT8
 from inference.model import Model
 from store.queue import Priority
 
 _BREASTS: dict[Laterality, Literal["left", "right"]] = {"L": "left", "R": "right"}
+_NOT_FOR_READING = (Reason.TOMOSYNTHESIS, Reason.NOT_A_MAMMOGRAM, Reason.FOR_PROCESSING)
 
 
 @dataclass(frozen=True)
@@ -46,8 +50,8 @@ class ScoredImage:
     evidence: PatientEvidence | None = None
 
     @property
-    def device(self) -> str | None:
-        return self.header.device_name if self.header else None
+    def source(self) -> ImageSource | None:
+        return self.header.source if self.header else None
 
 
 def prepare_image(decoded: DecodedImage, model: Model | Reason) -> ScoredImage:
@@ -69,8 +73,8 @@ def score_images(
     images = list(prepared)
     if isinstance(model, Model):
         inputs = {index: each.input for index, each in enumerate(images) if each.input is not None}
-        devices = [images[index].device for index in inputs]
-        values, backend = model.score_all([*inputs.values()], priority, devices)
+        sources = [images[index].source for index in inputs]
+        values, backend = model.score_all([*inputs.values()], priority, sources)
         for index, value in zip(inputs, values, strict=True):
             if math.isfinite(value):
                 images[index] = replace(images[index], input=None, score=value, backend=backend)
@@ -84,7 +88,7 @@ def score_and_assess(
 ) -> Result:
     """Score and assess a study. Near a cut point, where int8's error could change the category,
     score it again in FP32."""
-    result = assess_study(score_images(prepared, model, priority), model)
+    result = assess_study(score_images(_without_slices(prepared), model, priority), model)
     is_int8 = result.model is not None and result.model.backend == INT8
     if result.probabilities and is_int8 and isinstance(model, Model) and model.fp32_model:
         distribution = np.array([*result.probabilities.values()])
@@ -95,7 +99,7 @@ def score_and_assess(
 
 def assess_study(scored: Iterable[ScoredImage], model: Model | Reason) -> Result:
     """Combine the scores into a result, regardless of the images' order and of duplicates."""
-    scored = list(scored)
+    scored = _without_slices(list(scored))
     unique = {
         image.header.sop_instance_uid if image.header else f"~{position}": image
         for position, image in enumerate(scored)
@@ -121,9 +125,27 @@ def assess_study(scored: Iterable[ScoredImage], model: Model | Reason) -> Result
         **common_fields,
         status="not_assessed",
         reason=reason,
-        detail=reason.sentence,
+        detail=_not_assessed_detail(reason, images),
         images=tuple(_image_result(image, image.reason or reason, None) for image in images),
     )
+
+
+def _without_slices(images: Sequence[ScoredImage]) -> list[ScoredImage]:
+    slices = find_slices(image.header for image in images)
+    return [
+        replace(each, reason=Reason.TOMOSYNTHESIS, input=None, score=None)
+        if is_slice(each.header, each.reason, slices)
+        else each
+        for each in images
+    ]
+
+
+def _not_assessed_detail(reason: Reason, images: list[ScoredImage]) -> str:
+    volumes = [each.header for each in images if each.reason is Reason.TOMOSYNTHESIS]
+    has_2d = any(each.reason not in _NOT_FOR_READING for each in images)
+    if reason is Reason.NO_USABLE_IMAGE and volumes and not has_2d:
+        return routing_advice(header.manufacturer for header in volumes if header)
+    return reason.sentence
 
 
 def _prefer_true_2d(images: list[ScoredImage]) -> list[ScoredImage]:
@@ -166,7 +188,7 @@ def _assessed_result(
     for image in images:
         distribution = None
         if image.score is not None and image.header and image.header.acquisition.laterality:
-            fitted = model.manifest.calibration_for(image.device)
+            fitted = model.manifest.calibration_for(image.source)
             distribution = calibration.category_probabilities(image.score, fitted)
             distributions.append(distribution)
             sides.append(image.header.acquisition.laterality)
@@ -209,7 +231,7 @@ def _image_result(
         sop_instance_uid=image.header.sop_instance_uid if image.header else None,
         laterality=acquisition.laterality if acquisition else None,
         view=acquisition.view if acquisition else None,
-        kind=acquisition.kind if acquisition else None,
+        kind=reported_kind(image.header, image.reason),
         used=distribution is not None,
         reason=reason,
         detail=reason.sentence_for(acquisition.view if acquisition else None) if reason else None,

@@ -7,8 +7,12 @@ from agent.home.job_kinds import JobKind
 from agent.pipeline.stores import PipelineStores
 from agent.privacy.erasure import erase_misfiled_images
 from birads.decoded_image import DecodedImage
+from birads.slices import may_be_slice
 from store.queue import Priority
 from store.site.spool import Arrival
+
+_SECONDS_FOR_TRUE_2D = 5
+_QUIET_TIMES_FOR_NEXT_SLICE = 5
 
 
 def store_image(
@@ -50,7 +54,14 @@ def store_image(
 
 def schedule_assessment(site: PipelineStores, priority: Priority, study: str) -> None:
     """Queue the assessment: at once if the study is complete, or else after the quiet time."""
-    complete = site.catalogue.is_complete(study)
-    site.queue.put(
-        JobKind.ASSESS, study, priority, 0 if complete else site.settings.dicom.quiet_seconds
-    )
+    site.queue.put(JobKind.ASSESS, study, priority, _seconds_to_wait(site, study))
+
+
+def _seconds_to_wait(site: PipelineStores, study: str) -> float:
+    """True 2D views may follow synthetic ones, and a second slice may follow the first."""
+    if site.catalogue.is_complete(study, with_synthetic=False):
+        return 0
+    quiet = site.settings.dicom.quiet_seconds
+    if any(map(may_be_slice, site.catalogue.usable_acquisitions(study))):
+        return _QUIET_TIMES_FOR_NEXT_SLICE * quiet
+    return min(quiet, _SECONDS_FOR_TRUE_2D) if site.catalogue.is_complete(study) else quiet

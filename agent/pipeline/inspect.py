@@ -7,8 +7,10 @@ from pathlib import Path
 
 import imagecodecs
 
-from birads.header import Laterality
+from birads.header import ImageHeader, ImageKind, Laterality
 from birads.reasons import Reason
+from birads.screening import reported_kind
+from birads.slices import find_slices, reason_among
 from dicom_bridge.decoding.pool import DecoderPool
 
 
@@ -20,6 +22,7 @@ class FileInspection:
     detail: str | None
     laterality: Laterality | None
     view: str | None
+    kind: ImageKind | None
     png: Path | None
 
 
@@ -27,7 +30,7 @@ def inspect_files(
     files: Sequence[Path], png_folder: Path | None, decoders: DecoderPool
 ) -> list[FileInspection]:
     """With a folder, also save every picture that can be rendered, eligible or not."""
-    findings, taken = [], set[str]()
+    screened, taken = [], set[str]()
     for file, decoded in zip(
         files, decoders.read_all(files, always_render=bool(png_folder)), strict=True
     ):
@@ -36,20 +39,28 @@ def inspect_files(
             png_folder.mkdir(parents=True, exist_ok=True)
             png = png_folder / _unique_png_name(file.stem, taken)
             png.write_bytes(imagecodecs.png_encode(decoded.picture))
-        acquisition = decoded.header.acquisition if decoded.header else None
-        view = acquisition.view if acquisition else None
-        findings.append(
-            FileInspection(
-                path=file,
-                eligible=decoded.reason is None,
-                reason=decoded.reason,
-                detail=decoded.reason.sentence_for(view) if decoded.reason else None,
-                laterality=acquisition.laterality if acquisition else None,
-                view=view,
-                png=png,
-            )
-        )
-    return findings
+        screened.append((file, decoded.header, decoded.reason, png))
+    slices = find_slices(header for _, header, _, _ in screened)
+    return [
+        _inspection(file, header, reason_among(slices, header, reason), png)
+        for file, header, reason, png in screened
+    ]
+
+
+def _inspection(
+    file: Path, header: ImageHeader | None, reason: Reason | None, png: Path | None
+) -> FileInspection:
+    view = header.acquisition.view if header else None
+    return FileInspection(
+        path=file,
+        eligible=reason is None,
+        reason=reason,
+        detail=reason.sentence_for(view) if reason else None,
+        laterality=header.acquisition.laterality if header else None,
+        view=view,
+        kind=reported_kind(header, reason),
+        png=png,
+    )
 
 
 def _unique_png_name(stem: str, taken: set[str]) -> str:

@@ -10,7 +10,7 @@ from agent.delivery.study_age import is_old_study
 from agent.home.job_kinds import JobKind
 from agent.pipeline.assess import prepare_image, score_and_assess
 from agent.pipeline.stores import PipelineStores
-from agent.pipeline.unvalidated_devices import flag_unvalidated_devices
+from agent.pipeline.unvalidated_sources import flag_unvalidated_sources
 from birads.dates import parse_date
 from birads.errors import DensaError
 from birads.reasons import Reason
@@ -43,7 +43,8 @@ def assess_stored_study(
 ) -> None:
     """Assess a study and store its result. Wait while any of its images is still arriving."""
     uid = job.key
-    if (is_receiving(uid) and not site.catalogue.is_complete(uid)) or site.spool.waiting(uid):
+    is_arriving = is_receiving(uid) and not site.catalogue.is_complete(uid, with_synthetic=False)
+    if is_arriving or site.spool.waiting(uid):
         site.queue.postpone(job, _RECHECK_SECONDS)
         return
     if (study := site.studies.get(uid)) is None:  # erased meanwhile
@@ -53,7 +54,7 @@ def assess_stored_study(
     model = serving_model(site.model_cache)
     images = [prepare_image(each, model) for each in site.images.iter_decoded_images(uid)]
     result = score_and_assess(images, model, job.priority)
-    result = flag_unvalidated_devices(
+    result = flag_unvalidated_sources(
         site.settings, site.models, result, (image.header for image in images)
     )
     result = result.model_copy(update={"study_instance_uid": uid})

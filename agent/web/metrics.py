@@ -74,7 +74,7 @@ def metrics(request: Request, site: CurrentSite) -> Response:
 
 def _add_devices(registry: CollectorRegistry, devices: list[DeviceDrift]) -> None:
     def gauge(name: str, meaning: str, *extra_labels: str) -> Gauge:
-        labels = ["device", "software", "window", *extra_labels]
+        labels = ["device", "software", "kind", "window", *extra_labels]
         return Gauge(f"densa_device_{name}", meaning, labels, registry=registry)
 
     mix = gauge("category_ratio", "The share of assessed studies in a category", "category")
@@ -84,14 +84,14 @@ def _add_devices(registry: CollectorRegistry, devices: list[DeviceDrift]) -> Non
         "not_assessed": gauge("not_assessed_ratio", "The share of studies not assessed"),
         "kappa": gauge("kappa", "Linear kappa against the radiologists"),
     }
-    meaning, labels = "1 for each finding on a device", ["device", "software", "code"]
+    meaning, labels = "1 for each finding on a device", ["device", "software", "kind", "code"]
     findings = Gauge("densa_device_alert", meaning, labels, registry=registry)
     for each in devices:
         for window, figures in (("reference", each.reference), ("recent", each.recent)):
             for density, share in zip(Density, figures.mix, strict=False):
-                mix.labels(each.device, each.software, window, density).set(share)
+                mix.labels(each.device, each.software, each.kind, window, density).set(share)
             for name, values in gauges.items():
                 if (value := getattr(figures, name)) is not None:
-                    values.labels(each.device, each.software, window).set(value)
+                    values.labels(each.device, each.software, each.kind, window).set(value)
         for code in each.findings:
-            findings.labels(each.device, each.software, code).set(1)
+            findings.labels(each.device, each.software, each.kind, code).set(1)

@@ -11,7 +11,7 @@ from fastapi import APIRouter, Request
 from agent.home.site import Site
 from agent.pipeline.assess import ScoredImage, prepare_image, score_and_assess
 from agent.pipeline.study_assessment import serving_model
-from agent.pipeline.unvalidated_devices import flag_unvalidated_devices
+from agent.pipeline.unvalidated_sources import flag_unvalidated_sources
 from agent.results.visibility import disclose_result
 from agent.web import uploads
 from agent.web.authentication import CurrentSite, require_scope
@@ -98,7 +98,7 @@ def _assess(site: Site, images: list[ScoredImage], model: Model | Reason) -> Res
         raise InputError(
             f"The files belong to {len(studies)} studies.", "Send one request for each study."
         )
-    return flag_unvalidated_devices(
+    return flag_unvalidated_sources(
         site.settings,
         site.models,
         score_and_assess(images, model),

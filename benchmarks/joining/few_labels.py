@@ -125,7 +125,7 @@ def _fitted(
     others = rest.of(patients_of(sample_studies([rest.cohort], MAX_UNLABELLED)))
     cohort = labelled.cohort + [replace(each, density=UNLABELLED) for each in others.cohort]
     heads = HeadFitter(cohort, outputs(np.vstack([labelled.rows, others.rows])), prior).fit()
-    devices = [example.device for example in rest.cohort]
+    sources = [example.source for example in rest.cohort]
     return CohortPredictions(
-        rest.cohort, outputs(rest.rows).local_probabilities(heads, devices), DEFAULT_DENSE_THRESHOLD
+        rest.cohort, outputs(rest.rows).local_probabilities(heads, sources), DEFAULT_DENSE_THRESHOLD
     )

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from birads.decoded_image import check_render_version
-from birads.header import ImageHeader
+from birads.header import Acquisition, ImageHeader
 from birads.reasons import Reason
+from birads.slices import may_be_slice
 from store.database import Database
 from store.site.patients import PatientIndex
 from store.site.row_counts import row_counts
@@ -43,15 +44,18 @@ class ImageCatalogue:
             row["reason"] = row["reason"] and Reason(row["reason"])
         return [ImageRecord(**row) for row in rows]
 
-    def is_complete(self, study_uid: str) -> bool:
+    def usable_acquisitions(self, study_uid: str) -> list[Acquisition]:
+        sql = "SELECT header FROM images WHERE study_uid = ? AND reason IS NULL"
+        rows = self._db.rows(sql, [study_uid])
+        return [ImageHeader.model_validate_json(row["header"]).acquisition for row in rows]
+
+    def is_complete(self, study_uid: str, *, with_synthetic: bool = True) -> bool:
         """Whether the four standard views are stored and usable, and all are of one patient."""
-        rows = self._db.rows(
-            """SELECT json_extract(header, '$.acquisition.laterality') AS side,
-                      json_extract(header, '$.acquisition.view') AS view
-               FROM images WHERE study_uid = ? AND reason IS NULL""",
-            [study_uid],
-        )
-        views = {(row["side"], row["view"]) for row in rows}
+        views = {
+            (each.laterality, each.view)
+            for each in self.usable_acquisitions(study_uid)
+            if not each.synthetic_2d or (with_synthetic and not may_be_slice(each))
+        }
         return views >= _STANDARD_VIEWS and self._patients.of_study(study_uid) is not None
 
     def count_by_reason(self) -> dict[str | None, int]:

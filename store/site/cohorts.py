@@ -6,33 +6,26 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 from functools import cached_property
 
 from birads.cohort import UNLABELLED, Cohort, Example
 from birads.decoded_image import check_render_version
 from birads.density import Density
-from birads.header import PHANTOM_MANUFACTURER
+from birads.header import PHANTOM_MANUFACTURER, UNKNOWN_DEVICE, ImageHeader
+from birads.slices import may_be_slice
 from birads.split import Split
-from store.database import Database
+from store.database import Database, timestamp
 from store.site.label_matches import JoinedStudy, LabelMatchStore
 from store.site.label_totals import LabelTotals, PersonTotals
 from store.site.patients import PatientIndex
 from store.site.withdrawals import WithdrawalStore
 
-# As in a result, a synthetic image is left out if there is a true 2D one of the same view.
 _IMAGES = """
-    SELECT picture, render_version, json_extract(header, '$.acquisition.laterality'),
-           json_extract(header, '$.manufacturer') = :phantom,
-           trim(json_extract(header, '$.manufacturer') || ' ' || json_extract(header, '$.device'))
-    FROM images WHERE study_uid = :uid AND reason IS NULL
-    AND picture NOT IN damaged_pictures AND NOT (
-        json_extract(header, '$.acquisition.synthetic_2d') AND EXISTS (
-            SELECT 1 FROM images AS other WHERE other.study_uid = :uid AND other.reason IS NULL
-            AND NOT json_extract(other.header, '$.acquisition.synthetic_2d')
-            AND json_extract(other.header, '$.acquisition.laterality', '$.acquisition.view')
-              = json_extract(images.header, '$.acquisition.laterality', '$.acquisition.view')))
-    ORDER BY sop_uid
+    SELECT picture, render_version, header, iif(sender IS NULL, '', received_at) FROM images
+    WHERE study_uid = ? AND reason IS NULL AND picture NOT IN damaged_pictures ORDER BY sop_uid
 """
+_WAIT_FOR_NEXT_SLICE = timedelta(hours=1)
 
 
 class _LazySplits(Mapping[str, Split]):
@@ -189,19 +182,27 @@ class CohortSelector:
 
     def _images(self, study: JoinedStudy, density: Density | int) -> Iterator[Example]:
         if person := study.person:
-            rows = self._db.stream(_IMAGES, {"uid": study.uid, "phantom": PHANTOM_MANUFACTURER})
-            for picture, render_version, laterality, phantom, device in rows:
+            for picture, render_version, stored, sent_at in self._db.stream(_IMAGES, [study.uid]):
                 check_render_version(render_version)
+                header = ImageHeader.model_validate_json(stored)
+                acquisition, device = header.acquisition, header.device_name
+                if may_be_slice(acquisition) and sent_at > timestamp(
+                    datetime.now(UTC) - _WAIT_FOR_NEXT_SLICE
+                ):
+                    continue
+                assert acquisition.laterality  # screening has checked it
                 yield Example(
                     picture=picture,
                     patient=person,
                     study=study.uid,
-                    laterality=laterality,
+                    laterality=acquisition.laterality,
                     density=density,
-                    phantom=bool(phantom),
+                    phantom=header.manufacturer == PHANTOM_MANUFACTURER,
                     age=study.age,
                     race=study.labels.race,
-                    device=device or None,
+                    device=None if device == UNKNOWN_DEVICE else device,
+                    kind=acquisition.kind,
+                    view=acquisition.view,
                 )
 
 

@@ -9,6 +9,7 @@ from birads.decoded_image import DecodedImage, check_render_version
 from birads.header import ImageHeader, PatientId
 from birads.patient_matching import PatientEvidence
 from birads.reasons import DAMAGED_REASONS, MAX_STUDY_IMAGES, Reason
+from birads.slices import find_slices, min_slices
 from birads.split import pseudonym
 from birads.transient_faults import TransientError
 from store.database import Database, Row, timestamp
@@ -59,13 +60,16 @@ class ImageStore:
             self._upsert_study(header)
             version = max((old["version"] for old in replaced), default=0) + 1
             self._db.insert("images", row | {"version": version})
+            slice_pictures = self._set_slices_aside(header)
             if not arrival.fetched and not replaced:
-                DiskGrowth(self._db).add(row.get("bytes", 0) + _INDEX_BYTES)
+                kept = 0 if row.get("picture") in slice_pictures else row.get("bytes", 0)
+                DiskGrowth(self._db).add(kept + _INDEX_BYTES)
             for old in replaced:
                 self._apply_correction(old, row)
             for study in filter(None, {each["study_uid"] for each in (row, *replaced)}):
                 on_change(study)
-        for picture in {old["picture"] for old in replaced} - {None, row.get("picture")}:
+        obsolete = {old["picture"] for old in replaced} - {None, row.get("picture")}
+        for picture in obsolete | slice_pictures:
             self._pictures.delete(picture)
         return True
 
@@ -181,6 +185,29 @@ class ImageStore:
             "syntax": image.syntax,
             "received_at": timestamp(),
         }
+
+    def _set_slices_aside(self, header: ImageHeader) -> set[str]:
+        """If this image shows its series to be a volume, mark the slices. Return their pictures.
+
+        Their content hashes stay, so a slice that is sent again changes nothing.
+        """
+        if not min_slices(header.acquisition):
+            return set()
+        rows = self._db.rows(
+            """SELECT id, sop_uid, header, picture, reason FROM images
+               WHERE study_uid = ? AND json_extract(header, '$.series_instance_uid') = ?
+               ORDER BY id DESC LIMIT ?""",
+            [header.study_instance_uid, header.series_instance_uid, MAX_STUDY_IMAGES],
+        )
+        slices = find_slices(ImageHeader.model_validate_json(row["header"]) for row in rows)
+        settled = Reason.TOMOSYNTHESIS, Reason.PATIENT_MISMATCH
+        found = [row for row in rows if row["sop_uid"] in slices and row["reason"] not in settled]
+        self._db.execute_many(
+            """UPDATE images SET reason = ?, picture = NULL, bytes = NULL, voi = NULL,
+               render_version = NULL WHERE id = ?""",
+            [(Reason.TOMOSYNTHESIS, row["id"]) for row in found],
+        )
+        return {row["picture"] for row in found if row["picture"]}
 
     def _find(self, row: Row) -> Row | None:
         return self._db.row("SELECT * FROM images WHERE sop_uid = ?", [row["sop_uid"]])

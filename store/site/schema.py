@@ -556,3 +556,31 @@ def _change_log(db: Database) -> None:
                     {mark} = {row}.{column};
                 END;
             """)
+
+
+@migrations(name="014_image_kinds")
+def _image_kinds(db: Database) -> None:
+    # The second update is birads.slices.find_slices, for the images that may be slices.
+    db.executescript("""
+        ALTER TABLE observations ADD COLUMN kind TEXT NOT NULL DEFAULT '2d';
+        UPDATE observations SET kind = coalesce((
+            SELECT CASE WHEN json_extract(header, '$.acquisition.synthetic_2d') THEN 'synthetic_2d'
+                ELSE CASE json_extract(header, '$.acquisition.detector')
+                    WHEN 'plate' THEN 'computed_radiography' WHEN 'film' THEN 'film' END END
+            FROM images WHERE study_uid = observations.study_uid AND reason IS NULL
+            ORDER BY json_extract(header, '$.acquisition.synthetic_2d') LIMIT 1
+        ), '2d');
+
+        UPDATE images SET reason = 'tomosynthesis' WHERE id IN (
+            SELECT id FROM (
+                SELECT id, count(*) OVER (PARTITION BY study_uid, json_extract(
+                    header, '$.series_instance_uid', '$.acquisition.sop_class_uid',
+                    '$.acquisition.laterality', '$.acquisition.view',
+                    '$.acquisition.view_modifiers', '$.acquisition.image_type'
+                )) AS slices
+                FROM images WHERE coalesce(reason, 'synthetic_2d') = 'synthetic_2d'
+                AND instr(header, '"synthetic_2d":true')
+                AND NOT instr(json_extract(header, '$.acquisition.image_type'), '_2D"')
+            ) WHERE slices > 1
+        );
+    """)

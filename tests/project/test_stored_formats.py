@@ -19,6 +19,7 @@ from agent.home.site import Site
 from agent.participation.job_approval import list_job_approvals, policy_acceptance_problem
 from birads.cohort import Example
 from birads.density import Density
+from birads.header import ImageSource
 from birads.image_scores import ImageScores
 from birads.manifest import Manifest
 from birads.preprocess import preprocess
@@ -165,7 +166,7 @@ def test_a_sites_backup_and_ledger_keep_its_consents_and_withdrawals(tmp_path):
     assert (done.erased, done.missing_pictures, site.audit.first_broken_entry()) == (1, 0, None)
     assert densities(site) == {"KEPT1": "a", "OPTED1": "c"}
     (example,) = [each for split in Split for each in site.cohorts.select(split)]
-    (seen,) = site.drift_observations.validation_reference("Phantom")
+    (seen,) = site.drift_observations.validation_reference(ImageSource("Phantom"))
     assert (example.density, seen.study_uid, seen.signature) == ("a", example.study, [1, 0.25])
     assert policy_acceptance_problem(site) is None
     (asked,) = list_job_approvals(site)

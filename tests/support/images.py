@@ -11,6 +11,8 @@ from birads.decoded_image import DecodedImage
 from birads.density import Density
 from birads.header import Acquisition, ImageHeader, PatientId
 
+GENERATED_2D = ["DERIVED", "PRIMARY", "TOMOSYNTHESIS", "GENERATED_2D"]
+
 
 def study(accession="ACC1", density="c", scanner=0, **attributes):
     """The four views of a phantom. An attribute of None is removed."""
@@ -72,6 +74,21 @@ def another(image, name, **attributes):
     for keyword, value in attributes.items():
         setattr(copy, keyword, value)
     return copy
+
+
+def synthetic(image, **attributes):
+    """The synthetic 2D view that a tomosynthesis unit makes beside this image."""
+    return another(image, "synthetic", **{"ImageType": GENERATED_2D} | attributes)
+
+
+def slices(image, count, **attributes):
+    """A volume as Fujifilm may send it: one series, each slice with a synthetic view's header."""
+    bare = {"ImageType": ["DERIVED", "PRIMARY"], "ManufacturerModelName": "FDR-3000AWS"}
+    series = another(image, "slices").SeriesInstanceUID
+    return [
+        another(image, f"slice {number}", **bare | attributes, SeriesInstanceUID=series)
+        for number in range(count)
+    ]
 
 
 def enter(site, accession, patient, uid=None, issuer="", picture=None):

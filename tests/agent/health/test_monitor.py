@@ -13,6 +13,7 @@ from agent.home.state_keys import LAST_PACS_PUSH
 from agent.models.validation import validate_model
 from agent.pipeline.ingest import import_files
 from birads import drift
+from birads.header import ImageSource
 from birads.split import Split
 from store.queue import Priority, QueuedJob
 from tests.support.images import copies, enter, save, today
@@ -88,7 +89,7 @@ def test_test_patients_are_the_reference_and_a_changed_curve_moves_the_signature
     while job := site.queue.next(JobKind.OBSERVE_DRIFT_REFERENCE):
         observer.observe(job)
         site.queue.finish(job)
-    reference = site.drift_observations.validation_reference("Densa phantom crisp")
+    reference = site.drift_observations.validation_reference(ImageSource("Densa phantom crisp"))
     assert len(reference) == len(site.cohorts.select(Split.TEST)) > 0
     image.PixelData = (4095 * (image.pixel_array / 4095) ** 0.7).astype(np.uint16).tobytes()
     uid = local_site.take(list(copies(image, 1, "NEW", SoftwareVersions="2.0"))).study_instance_uid

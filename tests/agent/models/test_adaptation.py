@@ -22,7 +22,7 @@ from agent.privacy.contributions import summarise_patient_data
 from birads import study_aggregation as rules
 from birads.cohort import UNLABELLED, Example, count_patients, patients_of
 from birads.errors import InputError, RefusedError
-from birads.header import PatientId
+from birads.header import ImageSource, PatientId
 from birads.image_scores import ImageScores
 from birads.manifest import DenseThreshold, Manifest
 from birads.metrics import Agreement
@@ -223,7 +223,7 @@ def test_each_device_is_served_and_exported_with_its_own_head(site, bundle, deco
         assert result.probabilities["a"] + result.probabilities["b"] == pytest.approx(
             1 - dense, rel=0.01, abs=1e-7
         )
-        assert score == pytest.approx(model.score(image.picture, device), abs=1e-4)
+        assert score == pytest.approx(model.score(image.picture, ImageSource(device)), abs=1e-4)
         assert abs(score - model.score(image.picture)) > 1e-3
     refused = densa_in_process(
         "model", "export", "--out", tmp_path / "x", "--device", "?", "--home", site.home, status=1

@@ -8,7 +8,7 @@ from agent.models.promotion import promote_model, validate_and_promote
 from agent.models.validation import validate_model
 from agent.pipeline.study_assessment import serving_model
 from birads.errors import DensaError, InputError, RefusedError
-from birads.manifest import Manifest
+from birads.manifest import FORMAT, Manifest
 from birads.reasons import Reason
 from birads.split import Split
 from enrollment.keys import create_key, load_key, public_pem
@@ -50,7 +50,7 @@ def test_a_changed_file_is_noticed(bundle):
 
 
 def test_a_bundle_from_a_newer_release_says_so(bundle):
-    newer = json.loads((bundle / "manifest.json").read_text()) | {"format": 3, "new": 1}
+    newer = json.loads((bundle / "manifest.json").read_text()) | {"format": FORMAT + 1, "new": 1}
     with pytest.raises(InputError, match="Upgrade"):
         Manifest.parse(json.dumps(newer).encode())
 

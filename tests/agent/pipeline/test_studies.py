@@ -5,12 +5,9 @@ from pydicom import uid
 
 from agent.pipeline.ingest import import_files
 from birads.density import Density
-from birads.screening import EligibilitySettings
 from birads.split import Split
-from dicom_bridge.decoding.pool import DecoderPool
 from dicom_bridge.read import decode_file
 from tests.support.images import another, save, study
-from tests.support.in_process_site import InProcessSite
 from tests.support.ris import label
 
 
@@ -68,18 +65,6 @@ def test_four_usable_views_complete_a_study_and_anything_less_waits(site, decode
     for batch, is_due in (([*images[:3], raw], False), (images[3:], True)):
         list(import_files(site, decoders, save(batch, tmp_path / "in")))
         assert (site.queue.count("assess"), bool(site.queue.next("assess"))) == (1, is_due)
-
-
-def test_an_admitted_synthetic_view_gives_way_to_a_true_one(site, bundle, tmp_path):
-    images, kind = study(), ["DERIVED", "PRIMARY", "TOMOSYNTHESIS", "GENERATED_2D"]
-    synthetic = [another(each, "synthetic", ImageType=kind) for each in images[:2]]
-    label(site, {"ACC1": Density.B})
-    with DecoderPool(1, screening=lambda: EligibilitySettings(synthetic_2d=True)) as decoders:
-        local_site = InProcessSite(site, decoders, tmp_path / "in")
-        local_site.serve(bundle)
-        result = local_site.take([images[0], *synthetic])
-    unused = [(each.view, each.reason) for each in result.images if not each.used]
-    assert (unused, len(_trained(site))) == ([("CC", "true_2d_preferred")], 2)
 
 
 def test_copies_from_before_a_correction_do_not_undo_it(local_site):

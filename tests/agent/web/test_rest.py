@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent.pipeline.unvalidated_devices import UNVALIDATED_DEVICE_NOTICE
+from agent.pipeline.unvalidated_sources import UNVALIDATED_DEVICE_NOTICE
 from tests.support.daemons import RunningSite, densa_in_process, densa_json, eventually
 from tests.support.images import save, study
 
@@ -54,8 +54,13 @@ def test_pacs_rest_the_command_and_python_give_the_same_result(running, bundle, 
     assert [each.model_dump(mode="json") for each in api.predict(bundle, tmp_path)] == [alone]
     assert stored == alone | {  # only a site knows which devices it has validated
         "unvalidated_device": True,
-        "notice": f"{UNVALIDATED_DEVICE_NOTICE} {alone['notice']}",
-        "images": [each | {"warnings": ["unvalidated_device"]} for each in alone["images"]],
+        "unvalidated_kind": True,
+        "notice": f"{UNVALIDATED_DEVICE_NOTICE} The model was not validated on 2D images. "
+        + alone["notice"],
+        "images": [
+            each | {"warnings": ["unvalidated_device", "unvalidated_kind"]}
+            for each in alone["images"]
+        ],
     }
     by_accession = running.http.get("/v1/studies", params={"accession_number": "SAME"})
     assert by_accession.json() == {"studies": [stored]}
