@@ -19,6 +19,7 @@ _TEMPERATURES = np.geomspace(0.05, 2.0, 200)
 _MIN_IN_SAMPLE_TEMPERATURE = 0.2
 _MIN_STUDIES_FOR_SLOPE = 30
 _MAX_SHRINKAGE = 0.7
+_SMALLEST = 1e-15
 # The federation's category shares and temperature count as this many of a site's own studies.
 _CATEGORY_PRIOR_WEIGHT = 10
 _TEMPERATURE_PRIOR_WEIGHT = 20
@@ -28,6 +29,12 @@ def category_probabilities(scores: ArrayLike, calibration: Calibration) -> Float
     """Return the four categories' probabilities for each score."""
     margin = np.asarray(scores, np.float64)[..., None] - np.array(calibration.cut_points)
     return _ordinal_probabilities(margin / calibration.temperature)
+
+
+def cumulative_logits(distribution: Floats) -> Floats:
+    """Return the log odds of lying above each of the three cut points."""
+    below, above = distribution.cumsum()[:-1], distribution[::-1].cumsum()[-2::-1]
+    return np.asarray(np.log(above.clip(_SMALLEST) / below.clip(_SMALLEST)))
 
 
 def _ordinal_probabilities(logits: Floats) -> Floats:

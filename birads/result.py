@@ -1,5 +1,6 @@
 """The answer for one study, as REST, the command line and the Python API give it."""
 
+from collections.abc import Iterable
 from datetime import date
 from typing import Literal
 
@@ -15,6 +16,8 @@ Probabilities = dict[Density, float]
 ImageWarning = Literal[
     "no_window", "lossy_compression", "signed_pixels", "unvalidated_device", "unvalidated_kind"
 ]
+
+_SCORE = "From 0 (a) to 3 (d). Rounding it gives the category. It is not a percentage."
 
 
 class ImageResult(FrozenModel):
@@ -35,6 +38,7 @@ class BreastResult(FrozenModel):
     """The mean of one breast's images."""
 
     density: Density
+    score: float | None = Field(None, ge=0, le=3, description=_SCORE)
     probabilities: Probabilities
 
 
@@ -56,6 +60,7 @@ class Result(FrozenModel):
     reason: Reason | None = None
     detail: str | None = Field(None, description="The reason as a sentence, with the remedy.")
     density: Density | None = None
+    score: float | None = Field(None, ge=0, le=3, description=f"The denser breast's. {_SCORE}")
     dense: bool | None = None
     borderline: bool | None = Field(
         None, description="The study lies near a boundary between two categories."
@@ -67,6 +72,12 @@ class Result(FrozenModel):
     )
     images: tuple[ImageResult, ...] = ()
     model: ModelReference | None = None
+    few_views: bool | None = Field(
+        None, description="It rests on fewer than four views, so its probabilities are wider."
+    )
+    forced_model: bool | None = Field(
+        None, description="The model was promoted by force, without passing the site's checks."
+    )
     unvalidated_device: bool | None = Field(
         None, description="The site has not validated the model on a device of the images used."
     )
@@ -74,3 +85,8 @@ class Result(FrozenModel):
         None, description="The site has not validated the model on a kind of the images used."
     )
     notice: str = standard_notice()
+
+
+def count_views(images: Iterable[ImageResult]) -> int:
+    """Count the views that were used. A view that was repeated counts once."""
+    return len({(image.laterality, image.view) for image in images if image.used})

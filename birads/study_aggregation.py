@@ -7,10 +7,12 @@ import numpy as np
 from birads.calibration import Floats, category_probabilities
 from birads.cohort import Cohort, served_images, studies_of
 from birads.density import GRADES, Density
+from birads.density_score import density_score
 from birads.header import Laterality
 from birads.manifest import Calibration, DenseThreshold
 
 DEFAULT_DENSE_THRESHOLD = DenseThreshold()
+USUAL_VIEWS = 4
 
 _BORDERLINE_MARGIN = 0.1
 
@@ -26,6 +28,13 @@ def median_category(
     if up_to_b < 1 - dense_threshold.threshold:
         return Density.D if up_to_c < 0.5 else Density.C
     return Density.B if up_to_a < 0.5 else Density.A
+
+
+def breast_score(
+    distribution: Floats, dense_threshold: DenseThreshold = DEFAULT_DENSE_THRESHOLD
+) -> float:
+    category = median_category(distribution, dense_threshold)
+    return density_score(distribution, category, dense_threshold.threshold)
 
 
 def is_borderline(
@@ -64,10 +73,10 @@ def breast_means(values: Floats, lateralities: Sequence[Laterality]) -> dict[Lat
 def denser_breast(
     breasts: dict[Laterality, Floats], dense_threshold: DenseThreshold = DEFAULT_DENSE_THRESHOLD
 ) -> Floats:
-    """Return the distribution of the breast with the higher category, or else the higher mean."""
+    """Return the distribution of the breast with the higher score, or else the higher mean."""
     return max(
         breasts.values(),
-        key=lambda one: (median_category(one, dense_threshold).grade, one @ np.arange(GRADES)),
+        key=lambda one: (breast_score(one, dense_threshold), one @ np.arange(GRADES)),
     )
 
 

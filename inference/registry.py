@@ -192,6 +192,17 @@ class ModelRegistry:
         """Whether a model serves or has served, and was not rolled back."""
         return model_id in self._promotions()
 
+    def was_forced(self, model_id: str) -> bool:
+        """Whether its last promotion overruled an objection, or a rollback since then a recall."""
+        is_forced = False
+        for entry in self._audit.search(["model_promoted", "model_rolled_back"]):
+            details = entry["details"] if isinstance(entry["details"], dict) else {}
+            if entry["event"] == "model_promoted" and details.get("model") == model_id:
+                is_forced = bool(details.get("force") and details.get("objection"))
+            elif details.get("serving") == model_id and details.get("force"):
+                is_forced = is_forced or self.recall_of(model_id) is not None
+        return is_forced
+
     def has_served(self, model_id: str) -> bool:
         return bool(self._db.value("SELECT 1 FROM promotions WHERE model_id = ?", [model_id]))
 

@@ -15,12 +15,14 @@ from store.queue import JobQueue
 from store.site.accessions import AccessionStore
 from store.site.identities import IdentityStore
 from store.site.images import ImageStore
+from store.site.label_matches import LabelMatchStore
 from store.site.outbox import Outbox
 from store.site.patients import PatientIndex
 from store.site.restored_studies import RestoredStudies
 from store.site.shared_state import SharedState
 from store.site.spool import Spool
 from store.site.studies import StudyStore
+from store.site.worklist import WorklistIndex
 
 
 class DicomClientHome(HomeWithSettings[SiteSettings], Protocol):
@@ -52,6 +54,8 @@ class DeliveryStores(DicomClientHome, ReassessmentStores, Protocol):
     studies: StudyStore
     accessions: AccessionStore
     restored_studies: RestoredStudies
+    worklist: WorklistIndex
+    label_matches: LabelMatchStore
 
     @property
     def keyed_fraction(self) -> Callable[[bytes], float]: ...

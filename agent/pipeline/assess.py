@@ -23,6 +23,7 @@ from birads.result import (
     ModelReference,
     Probabilities,
     Result,
+    count_views,
 )
 from birads.screening import reported_kind
 from birads.slices import find_slices, is_slice
@@ -201,6 +202,7 @@ def _assessed_result(
         **common_fields,
         status="assessed",
         density=density,
+        score=study_aggregation.breast_score(deciding, dense_line),
         dense=density.dense,
         borderline=study_aggregation.is_borderline(deciding, dense_line),
         probabilities=_probabilities_by_category(deciding),
@@ -208,11 +210,13 @@ def _assessed_result(
         breasts={
             _BREASTS[side]: BreastResult(
                 density=study_aggregation.median_category(each, dense_line),
+                score=study_aggregation.breast_score(each, dense_line),
                 probabilities=_probabilities_by_category(each),
             )
             for side, each in breasts.items()
         },
         images=tuple(results),
+        few_views=count_views(results) < study_aggregation.USUAL_VIEWS,
     )
 
 

@@ -6,12 +6,13 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from agent.delivery.enqueue import enqueue_result
+from agent.delivery.standing_result import awaits_serving_model, standing_result
 from agent.delivery.study_age import is_old_study
 from agent.home.job_kinds import JobKind
 from agent.pipeline.assess import prepare_image, score_and_assess
+from agent.pipeline.forced_model import flag_forced_model
 from agent.pipeline.stores import PipelineStores
 from agent.pipeline.unvalidated_sources import flag_unvalidated_sources
-from birads.dates import parse_date
 from birads.errors import DensaError
 from birads.reasons import Reason
 from birads.result import Result
@@ -57,7 +58,7 @@ def assess_stored_study(
     result = flag_unvalidated_sources(
         site.settings, site.models, result, (image.header for image in images)
     )
-    result = result.model_copy(update={"study_instance_uid": uid})
+    result = flag_forced_model(site.models, result).model_copy(update={"study_instance_uid": uid})
     with site.db.transaction():
         if not site.studies.get(uid) or site.images.contents(uid) != contents:
             site.queue.postpone(job, 0)  # it has changed meanwhile, or was erased
@@ -90,47 +91,10 @@ def current_result(site: PipelineStores, uid: str) -> Result | None:
     return standing_result(site, uid)
 
 
-def standing_result(site: PipelineStores, uid: str) -> Result | None:
-    """The latest result, a pending one, or None for an unknown study. It changes nothing.
-
-    An assessed study keeps its result until the next is stored, unless it may now be another
-    patient's.
-    """
-    # Work passes from the spool to the queue to the results. Looking in that order finds it.
-    arriving = site.spool.waiting(uid)
-    queued = site.queue.holds(JobKind.ASSESS, uid)
-    latest, study = site.studies.latest_result(uid), site.studies.get(uid)
-    if study is None and not arriving:
-        return None
-    if latest and (not (arriving or queued) or _is_still_valid(site, latest, arriving)):
-        return latest
-    return Result(
-        study_instance_uid=uid,
-        accession_number=study.accession if study else arriving[0],
-        study_date=parse_date(study.study_date) if study else None,
-        revision=latest.revision if latest else 0,
-        status="pending",
-        detail="The study is still arriving, or waits to be assessed. Ask again in a moment.",
-    )
-
-
 def has_recovered_images(site: PipelineStores, result: Result) -> bool:
     """Whether the result calls an image unreadable that is not known to be damaged now."""
     missed = {each.sop_instance_uid for each in result.images if each.reason is Reason.UNREADABLE}
     return bool(missed and missed & site.catalogue.undamaged_uids(result.study_instance_uid or ""))
-
-
-def _is_still_valid(site: PipelineStores, result: Result, arriving: list[str | None]) -> bool:
-    uid = result.study_instance_uid or ""
-    patient, present = site.patients.of_study(uid), site.images.contents(uid)
-    return (
-        result.status == "assessed"
-        and patient is not None
-        and site.studies.patient_of_result(uid, result.revision)
-        in (None, *site.patients.identities(patient))
-        and all(image.sop_instance_uid in present for image in result.images if image.used)
-        and {*arriving} <= {None, *site.accessions.of_study(uid)}
-    )
 
 
 def lacked_model(result: Result) -> bool:
@@ -138,7 +102,7 @@ def lacked_model(result: Result) -> bool:
 
 
 def _has_model_become_available(site: PipelineStores, result: Result) -> bool:
-    if lacked_model(result):
+    if result.reason is Reason.MODEL_FAULT and lacked_model(result):
         with suppress(TransientError):
             return isinstance(serving_model(site.model_cache), Model)
-    return False
+    return awaits_serving_model(site, result)

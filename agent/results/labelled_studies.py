@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from agent.delivery.reassessment import queue_reassessment
-from agent.pipeline.study_assessment import lacked_model, standing_result
+from agent.delivery.standing_result import standing_result
+from agent.pipeline.study_assessment import lacked_model
 from agent.results.stores import ResultStores
 from birads.header import ImageHeader, ImageKind
 from birads.label_matching import LabelMatch

@@ -6,11 +6,9 @@ from agent.models.stores import ModelStores
 from agent.pipeline.stores import PipelineStores
 from store.audit import BufferedAuditLog
 from store.site.change_log import ChangeLog
-from store.site.label_matches import LabelMatchStore
 from store.site.labels import LabelStore
 from store.site.pictures import PictureStore
 from store.site.study_listing import StudyListing
-from store.site.worklist import WorklistIndex
 
 
 class ResultStores(PipelineStores, Protocol):
@@ -18,9 +16,7 @@ class ResultStores(PipelineStores, Protocol):
 
     buffered_audit: BufferedAuditLog
     pictures: PictureStore
-    worklist: WorklistIndex
     labels: LabelStore
-    label_matches: LabelMatchStore
     study_listing: StudyListing
     change_log: ChangeLog
 

@@ -10,6 +10,7 @@ from fastapi import APIRouter, Request
 
 from agent.home.site import Site
 from agent.pipeline.assess import ScoredImage, prepare_image, score_and_assess
+from agent.pipeline.forced_model import flag_forced_model
 from agent.pipeline.study_assessment import serving_model
 from agent.pipeline.unvalidated_sources import flag_unvalidated_sources
 from agent.results.visibility import disclose_result
@@ -98,9 +99,10 @@ def _assess(site: Site, images: list[ScoredImage], model: Model | Reason) -> Res
         raise InputError(
             f"The files belong to {len(studies)} studies.", "Send one request for each study."
         )
-    return flag_unvalidated_sources(
+    result = flag_unvalidated_sources(
         site.settings,
         site.models,
         score_and_assess(images, model),
         (image.header for image in images),
     )
+    return flag_forced_model(site.models, result)

@@ -9,6 +9,7 @@ from operator import itemgetter
 from typing import Any
 
 from birads.dates import parse_date
+from birads.density import Density
 from birads.label import Label, LabelSource, current_labels_by_source
 from birads.label_matching import (
     LabelCandidate,
@@ -90,6 +91,11 @@ class LabelMatchStore:
 
     def study(self, uid: str) -> JoinedStudy | None:
         return next(iter(list(self._joined([uid]))), None)
+
+    def density(self, uid: str) -> Density | None:
+        """Return the category of the label that counts for a study."""
+        study = self.study(uid)
+        return study.labels.chosen.label.density if study and study.labels.chosen else None
 
     def studies(self, uids: Collection[str] | None = None) -> Iterator[JoinedStudy]:
         """Yield every study that has a patient, or these, ordered by UID, from one snapshot."""

@@ -3,14 +3,19 @@
 from dataclasses import dataclass
 from datetime import datetime
 
+import numpy as np
+
 from birads.dates import parse_date
+from birads.density import Density
+from birads.density_score import density_score
 from birads.errors import newer_format_error
 from birads.reasons import Reason
-from birads.result import Result
+from birads.result import Result, count_views
+from birads.study_aggregation import USUAL_VIEWS
 from store.database import Database, Row, timestamp
 from store.site.row_counts import row_counts
 
-_RESULT_FORMAT = 1
+_RESULT_FORMAT = 2
 _RESULTS = "SELECT results.*, study_date FROM results JOIN studies ON uid = study_uid WHERE uid = ?"
 
 
@@ -147,4 +152,21 @@ def parse_result(row: Row) -> Result:
     if row["format"] > _RESULT_FORMAT:
         raise newer_format_error("This result")
     result = Result.model_validate_json(row["body"])
+    if result.density and row["format"] == 1:
+        result = _with_scores(result)
     return result.model_copy(update={"study_date": parse_date(row["study_date"])})
+
+
+def _with_scores(result: Result) -> Result:
+    """Derive what format 1 lacks. It does not say which dense threshold the model had."""
+    breasts = {}
+    for side, breast in result.breasts.items():
+        distribution = np.array([breast.probabilities[each] for each in Density])
+        score = density_score(distribution, breast.density)
+        breasts[side] = breast.model_copy(update={"score": score})
+    changes = {
+        "breasts": breasts,
+        "score": max((each.score or 0.0 for each in breasts.values()), default=None),
+        "few_views": count_views(result.images) < USUAL_VIEWS,
+    }
+    return result.model_copy(update=changes)

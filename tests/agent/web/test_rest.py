@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent.pipeline.unvalidated_sources import UNVALIDATED_DEVICE_NOTICE
+from birads.cautions import Caution
 from tests.support.daemons import RunningSite, densa_in_process, densa_json, eventually
 from tests.support.images import save, study
 
@@ -53,10 +53,11 @@ def test_pacs_rest_the_command_and_python_give_the_same_result(running, bundle, 
     (alone,) = densa_json("predict", "--model", bundle, tmp_path)
     assert [each.model_dump(mode="json") for each in api.predict(bundle, tmp_path)] == [alone]
     assert stored == alone | {  # only a site knows which devices it has validated
+        "forced_model": True,
         "unvalidated_device": True,
         "unvalidated_kind": True,
-        "notice": f"{UNVALIDATED_DEVICE_NOTICE} The model was not validated on 2D images. "
-        + alone["notice"],
+        "notice": f"{Caution.FORCED_MODEL.sentence} {Caution.UNVALIDATED_DEVICE.sentence} "
+        f"The model was not validated on 2D images. {alone['notice']}",
         "images": [
             each | {"warnings": ["unvalidated_device", "unvalidated_kind"]}
             for each in alone["images"]
