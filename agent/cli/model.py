@@ -236,6 +236,7 @@ def gain(
     as_json: JsonOption = False,
 ) -> None:
     """Write a report that compares the site's model with one trained on its data alone."""
+    from agent.home.layout import GAIN_REPORT
     from agent.models.gain import measure_federation_gain
     from agent.models.gain_report import format_kappa_difference, gain_table_rows, render_gain_page
 
@@ -245,7 +246,7 @@ def gain(
     comparison = measure_federation_gain(
         site, site.models.get(model or site.models.serving_id()).id
     )
-    page = out or site.home / "gain.html"
+    page = out or site.home / GAIN_REPORT
     page.write_bytes(render_gain_page(comparison))
     if as_json:
         print_json({**vars(comparison), "verdict": comparison.verdict, "page": page})

@@ -3,8 +3,11 @@
 from dataclasses import dataclass
 
 from agent.backup.create import day_of_last_backup
+from agent.health import operator_tasks as tasks
+from agent.health.operator_tasks import OperatorTask
 from agent.health.status import SiteStatus
 from agent.health.stores import HealthStores
+from agent.home.layout import AGREEMENT_REPORT, GAIN_REPORT
 from agent.home.state_keys import LAST_PACS_PUSH
 from agent.participation.job_approval import policy_acceptance_problem
 from birads.plurals import count_of
@@ -12,19 +15,28 @@ from birads.plurals import count_of
 
 @dataclass(frozen=True)
 class ChecklistStep:
-    """``how`` says what to do, or once the step is done, what its outcome was."""
+    """``how`` says what to do, or once the step is done, what its outcome was.
+
+    ``tasks`` are the console's pages for it.
+    """
 
     title: str
     is_done: bool
     how: str
     is_optional: bool = False
+    tasks: tuple[OperatorTask, ...] = ()
 
 
 def go_live_checklist(site: HealthStores, status: SiteStatus) -> list[ChecklistStep]:
     def step(
-        title: str, done: object, if_done: str, if_open: str, *, optional: bool = False
+        title: str,
+        done: object,
+        if_done: str,
+        if_open: str,
+        *pages: OperatorTask,
+        optional: bool = False,
     ) -> ChecklistStep:
-        return ChecklistStep(title, bool(done), if_done if done else if_open, optional)
+        return ChecklistStep(title, bool(done), if_done if done else if_open, optional, pages)
 
     joined, results = status.federation, status.results
     has_model = bool(site.models.entries())
@@ -35,14 +47,16 @@ def go_live_checklist(site: HealthStores, status: SiteStatus) -> list[ChecklistS
             site.shared_state.get(LAST_PACS_PUSH),
             f"Densa has received {count_of(status.images.received, 'image')}.",
             f"List the PACS in `dicom.pacs`, and route mammograms to `{status.dicom}`.",
+            tasks.PACS_CONNECTION,
         ),
         step(
             "Bring in labels",
             not status.patients_needed,
             f"{sum(status.patients.values()):,} labelled patients are enough to validate a model.",
             f"Densa needs about {count_of(status.patients_needed, 'more patient')} with images and "
-            "a label. "
-            "Run `densa labels import FILE`, and `densa backfill` for their images.",
+            "a label.",
+            tasks.LABEL_IMPORT,
+            tasks.BACKFILL,
         ),
         step(
             "Accept the policy",
@@ -63,6 +77,17 @@ def go_live_checklist(site: HealthStores, status: SiteStatus) -> list[ChecklistS
             status.model,
             f"The serving model is {status.model}.",
             "Promote one under Models." if has_model else "One arrives at the end of a job.",
+            tasks.ADAPTATION,
+            tasks.OPERATING_POINT,
+        ),
+        step(
+            "Review the model's results",
+            all((site.home / each).exists() for each in (GAIN_REPORT, AGREEMENT_REPORT)),
+            "Both reports have been written.",
+            "Two reports show how well it does here.",
+            tasks.GAIN,
+            tasks.AGREEMENT,
+            optional=True,
         ),
         step(
             "Send results to PACS or the RIS",

@@ -26,11 +26,6 @@ from store import files
 MAX_UPLOAD_MB = 100
 KEEP_MINUTES = 30
 OPTIONS_JSON = TypeAdapter(ExportOptions)
-UPLOAD_GONE = NotFoundError(
-    "That upload is no longer here.",
-    f"Densa deletes it after {KEEP_MINUTES} minutes, at a restart, at an erasure and when you "
-    "upload another. Upload the file again.",
-)
 
 _RECORD = "upload.json"
 _MAX_NAME_LENGTH = 255
@@ -66,8 +61,9 @@ def incoming_file(uploads: Path) -> Iterator[Path]:
 def keep_upload(site: LabelStores, received: Path, name: str, by: str) -> LabelUpload:
     """Make a file from `incoming_file` the user's upload, in place of any earlier one."""
     uploads = site.uploads_folder
-    while earlier := find_upload(uploads, by):
-        shutil.rmtree(uploads / earlier.id)
+    for earlier in _stored_uploads(uploads):
+        if earlier.by == by:
+            shutil.rmtree(uploads / earlier.id, ignore_errors=True)
     try:
         upload = LabelUpload(
             id=received.parent.name,
@@ -78,7 +74,7 @@ def keep_upload(site: LabelStores, received: Path, name: str, by: str) -> LabelU
         )
         received.rename(_export_path(uploads, upload))
     except FileNotFoundError:
-        raise UPLOAD_GONE from None
+        raise upload_gone_error() from None
     site.audit.record("label_export_uploaded", by=by, bytes=upload.size)
     _store(uploads, upload)
     return upload
@@ -87,6 +83,14 @@ def keep_upload(site: LabelStores, received: Path, name: str, by: str) -> LabelU
 def find_upload(uploads: Path, by: str) -> LabelUpload | None:
     """Only the user who has uploaded a file can see or import it."""
     return next((each for each in _stored_uploads(uploads) if each.by == by), None)
+
+
+def upload_gone_error() -> NotFoundError:
+    return NotFoundError(
+        "That upload is no longer here.",
+        f"Densa deletes it after {KEEP_MINUTES} minutes, at a restart, at an erasure and when you "
+        "upload another. Upload the file again.",
+    )
 
 
 def discard_upload(site: LabelStores, upload: LabelUpload) -> None:
@@ -106,7 +110,7 @@ def import_upload(
     uploads = site.uploads_folder
     upload = next((each for each in _stored_uploads(uploads) if each.id == upload_id), None)
     if upload is None or upload.is_imported:
-        raise UPLOAD_GONE
+        raise upload_gone_error()
     if dry_run:
         upload = _store(uploads, upload, options=options, report=None)
     path = _export_path(uploads, upload)

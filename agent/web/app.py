@@ -12,6 +12,7 @@ from agent.home.site import Site
 from agent.web import changes, metrics, operations, predictions, problems, studies
 from agent.web.authentication import TokenCheck
 from agent.web.console.site import add_console
+from agent.web.console.tasks import label_import
 from agent.web.long_polling import MAX_WAITING
 from agent.web.request_limits import BodyLimit, ConcurrencyLimit
 from agent.web.request_metrics import RequestMetrics
@@ -57,7 +58,9 @@ def create_app(
     app.state.request_metrics = RequestMetrics(app.state.uploads)
     site.model_cache.observe = app.state.request_metrics.batches.observe
     add_console(app, site)
-    app.add_middleware(BodyLimit, uploads={predictions.PATH: http.max_upload_mb})
+    app.add_middleware(
+        BodyLimit, uploads={predictions.PATH: http.max_upload_mb} | label_import.BODY_LIMIT_MB
+    )
     if http.cors_origins:
         app.add_middleware(
             CORSMiddleware,

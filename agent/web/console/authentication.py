@@ -153,13 +153,14 @@ def _check_csrf_token(request: Request, session: AnySession, token: FormText = "
 SignedInSession = Annotated[BrowserSession, Depends(_require_sign_in)]
 
 
-def _require_csrf_token(
-    session: SignedInSession, _: Annotated[None, Depends(_check_csrf_token)]
+def require_csrf_token(
+    request: Request, session: SignedInSession, token: FormText = ""
 ) -> BrowserSession:
+    _check_csrf_token(request, session, token)
     return session
 
 
-CsrfCheckedSession = Annotated[BrowserSession, Depends(_require_csrf_token)]
+CsrfCheckedSession = Annotated[BrowserSession, Depends(require_csrf_token)]
 
 
 def _require_operator(session: CsrfCheckedSession) -> BrowserSession:
@@ -168,7 +169,13 @@ def _require_operator(session: CsrfCheckedSession) -> BrowserSession:
     return session
 
 
+def _require_operator_before_body(session: SignedInSession) -> BrowserSession:
+    return _require_operator(session)
+
+
 OperatorSession = Annotated[BrowserSession, Depends(_require_operator)]
+UploadingOperator = Annotated[BrowserSession, Depends(_require_operator_before_body)]
+"""The body is still unread, so the route must pass the form's token to `require_csrf_token`."""
 
 
 @router.get(SIGN_IN)

@@ -98,6 +98,7 @@ class OperationRunner:
                     "Wait until one is done. The overview lists them.",
                 )
             self._site.shared_state.set(RUNNING_OPERATIONS, [*running, started])
+            self._site.audit.record("operation_started", operation=title, by=by)
             command = ChildCommand(
                 [*arguments, f"--home={self._site.home}"], by, self._site.scratch
             )
@@ -127,6 +128,7 @@ class OperationRunner:
     def stop(self, operation: Operation, by: str) -> None:
         if operation.command:
             self._stopped_by[operation.id] = by
+            self._site.audit.record("operation_stopped", operation=operation.started.title, by=by)
             operation.command.stop()
 
     def dismiss(self, operation: Operation) -> None:

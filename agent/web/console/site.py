@@ -2,16 +2,21 @@
 
 from fastapi import FastAPI
 
+from agent.health.operator_tasks import TASKS_PATH
 from agent.home.site import Site
 from agent.web.console import authentication, background_operations, operator_pages, reader_pages
 from agent.web.console.rendering import ROOT
+from agent.web.console.tasks import index as tasks
+from agent.web.request_limits import ConcurrencyLimit
 
 _MENU = {
     f"{ROOT}/worklist": "Worklist",
     f"{ROOT}/overview": "Overview",
     f"{ROOT}/models": "Models",
     f"{ROOT}/federation": "Federation",
+    TASKS_PATH: "Tasks",
 }
+_MAX_LABEL_UPLOADS = 2
 
 
 def add_console(app: FastAPI, site: Site) -> None:
@@ -28,3 +33,6 @@ def add_console(app: FastAPI, site: Site) -> None:
     app.include_router(background_operations.router)
     app.include_router(reader_pages.router)
     app.include_router(operator_pages.router)
+    app.state.label_uploads = ConcurrencyLimit(_MAX_LABEL_UPLOADS, "uploads of label exports")
+    for router in tasks.ROUTERS:
+        app.include_router(router)

@@ -10,9 +10,17 @@ from jinja2 import UndefinedError, meta, nodes
 from jinja2.runtime import LoopContext
 from pydantic import BaseModel
 
+from agent.backfill.progress import BackfillProgress
 from agent.health.alert_codes import Alert
 from agent.health.checklist import ChecklistStep
+from agent.health.doctor.finding import DoctorFinding
+from agent.health.operator_tasks import OperatorTask
 from agent.health.status import FederationStatus, SiteStatus
+from agent.home.settings.labels import LabelSettings
+from agent.home.settings.pacs import BackfillSettings
+from agent.home.settings.schema import SiteSettings
+from agent.labels.import_report import ImportReport
+from agent.labels.uploads import LabelUpload
 from agent.participation.job_approval import JobApproval
 from agent.participation.policy_report import PolicyReport
 from agent.results.study_view import StudyDetail
@@ -22,6 +30,9 @@ from agent.web.console.authentication import BrowserSession, ConsoleContext
 from agent.web.console.background_operations import Operation
 from agent.web.console.curves import LearningCurves
 from agent.web.console.rendering import TEMPLATES
+from agent.web.console.tasks.form_fields import ModelChoice
+from agent.web.console.tasks.made_model import MadeModel
+from agent.web.console.tasks.operating_point import ThresholdTable
 from birads.errors import DensaError
 from coordinator.candidates import Candidate
 from coordinator.comparison import LeaderboardEntry
@@ -29,9 +40,13 @@ from coordinator.fleet_view import FleetSite, SiteState
 from coordinator.job_history import JobFolder, JobHistory
 from coordinator.job_queue import JobProgress, JobRecord
 from coordinator.releases import Release
+from enrollment.refused_connections import PortRejection
 from inference.registry import RegisteredModel
 
 TYPES = {
+    "adaptation": [Operation, MadeModel, ModelChoice, OperatorTask],
+    "agreement": [Operation],
+    "backfill": [BackfillProgress, BackfillSettings],
     "base": [ConsoleContext],
     "choice": [],
     "coordinator": [
@@ -49,16 +64,22 @@ TYPES = {
     ],
     "error": [DensaError],
     "federation": [FederationStatus, JobApproval, PolicyReport],
+    "gain": [Operation],
+    "label_import": [Operation, LabelUpload, ImportReport, LabelSettings, OperatorTask],
     "models": [RegisteredModel],
+    "operating_point": [Operation, MadeModel, ModelChoice, ThresholdTable],
     "overview": [SiteStatus, ChecklistStep],
+    "pacs_connection": [DoctorFinding, PortRejection, SiteSettings],
     "parts": [Alert, Operation, DensaError, WorklistRow],
     "sign_in": [],
     "study": [StudyDetail],
+    "task_parts": [MadeModel, ModelChoice],
+    "tasks": [OperatorTask],
     "worklist": [WorklistPage],
 }
 """The types of the values that each template is given."""
 
-PAGES = sorted(TYPES.keys() - {"base", "parts"})
+PAGES = sorted(TYPES.keys() - {"base", "parts", "task_parts"})
 
 
 def _parse(name):
@@ -67,7 +88,7 @@ def _parse(name):
 
 def _render_calls():
     """Yield the template and the keywords of each call of `render_page`."""
-    for path in Path(rendering.__file__).parent.glob("*.py"):
+    for path in Path(rendering.__file__).parent.rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Call) and ast.unparse(node.func) == "render_page":
                 yield node.args[1].value, {keyword.arg for keyword in node.keywords}
@@ -111,6 +132,7 @@ def test_a_page_is_given_every_variable_that_it_uses(name):
     given |= {node.name for node in template.find_all(nodes.Macro)}
     for assignment in template.find_all(nodes.Assign):
         given |= {node.name for node in assignment.find_all(nodes.Name) if node.ctx == "store"}
+    given |= {each for node in template.find_all(nodes.FromImport) for each in node.names}
     assert meta.find_undeclared_variables(template) - given == set()
 
 

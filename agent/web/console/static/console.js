@@ -36,6 +36,12 @@ document.addEventListener("submit", (event) => {
   }
 });
 
+// <input type="file" data-max-mb="N"> refuses a larger file before it is sent.
+document.addEventListener("change", ({ target }) => {
+  const { maxMb } = target.dataset;
+  if (maxMb) target.setCustomValidity(target.files[0]?.size > maxMb * 2 ** 20 ? `The file is larger than ${maxMb} MB. Export a shorter period.` : "");
+});
+
 // Unlike `disabled`, this keeps the keyboard focus.
 function setEnabled(form, isEnabled) {
   for (const button of form.querySelectorAll("button")) button.ariaDisabled = isEnabled ? null : "true";
