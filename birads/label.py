@@ -37,7 +37,8 @@ class Label:
     ``loose``: a spreadsheet may have changed the accession number's zeros or letter case.
     ``patient`` is a pseudonym. ``changed_at`` is when the report got its status, and ``sent_at``
     when its message was made, both by the sender's clock. ``evidence`` is the text of a keyed
-    `PatientEvidence`.
+    `PatientEvidence`. ``author`` is who recorded a reader's label, as the audit log names her.
+    A reader's withdrawal is only of the labels whose author is ``withdrawn_author``.
     """
 
     density: Density | None
@@ -52,6 +53,8 @@ class Label:
     changed_at: str | None = None
     sent_at: str | None = None
     evidence: str | None = None
+    author: str | None = None
+    withdrawn_author: str | None = None
 
     @classmethod
     def stored(cls, density: str | None, source: str, *others: Any) -> "Label":
@@ -104,13 +107,26 @@ def current_labels_by_source(history: Sequence[Label]) -> dict[LabelSource, Labe
     ]
     report = reduce(_newer_report, reports) if reports else None
     for label in history:
-        if label.source is not LabelSource.HL7:
+        if label.source is LabelSource.EXPORT:
             current[label.source] = label
         elif label is report and label.density:
             current[LabelSource.HL7] = label
         elif label is report:  # an earlier export repeats the report that is withdrawn
             current.pop(LabelSource.EXPORT, None)
+    if readings := current_reader_labels(history):
+        current[LabelSource.READER] = readings[-1]
     return {source: current[source] for source in LabelSource if source in current}
+
+
+def current_reader_labels(history: Sequence[Label]) -> list[Label]:
+    """Return each reader's newest label unless it is withdrawn, in the order of arrival."""
+    by_author: dict[str | None, Label] = {}
+    for label in history:
+        if label.source is LabelSource.READER:
+            by_author.pop(label.author if label.density else label.withdrawn_author, None)
+            if label.density:
+                by_author[label.author] = label
+    return [*by_author.values()]
 
 
 def _newer_report(first: Label, second: Label) -> Label:

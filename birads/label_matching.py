@@ -94,7 +94,7 @@ class LabelMatch:
 
     ``independent`` is the label that counted before Densa's result was seen, unless its own source
     has changed it since. Dropping a study because a reader then agreed with the model would hide
-    the model's errors.
+    the model's errors. ``accepted`` is the part of the ``history`` that belongs to the study.
     """
 
     history: Sequence[LabelCandidate]
@@ -102,6 +102,7 @@ class LabelMatch:
     independent: Label | None = None
     race: str | None = None
     conflict: LabelConflict | None = None
+    accepted: Sequence[LabelCandidate] = ()
 
 
 def match_labels(study: StudyToMatch, candidates: Sequence[LabelCandidate]) -> LabelMatch:
@@ -111,7 +112,8 @@ def match_labels(study: StudyToMatch, candidates: Sequence[LabelCandidate]) -> L
     sources = current_labels_by_source([each.label for each in accepted])
     current = list(sources.values())
     if not current:
-        return LabelMatch(candidates, conflict=next(filter(None, reversed(conflicts)), None))
+        conflict = next(filter(None, reversed(conflicts)), None)
+        return LabelMatch(candidates, conflict=conflict, accepted=accepted)
     uninfluenced = [each.label for each in accepted if not each.influenced]
     independent = next(iter(current_labels_by_source(uninfluenced).values()), None)
     is_unchanged = (
@@ -126,6 +128,7 @@ def match_labels(study: StudyToMatch, candidates: Sequence[LabelCandidate]) -> L
         independent=independent if is_unchanged else None,
         race=next((each.label.race for each in reversed(accepted) if each.label.race), None),
         conflict=LabelConflict.SOURCES_DIFFER if sources_differ else None,
+        accepted=accepted,
     )
 
 

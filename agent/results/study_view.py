@@ -1,6 +1,7 @@
 """What the console's study page shows: the result, the images, the label and the priors."""
 
-from dataclasses import dataclass
+import hashlib
+from dataclasses import dataclass, replace
 from datetime import date
 from io import BytesIO
 
@@ -10,19 +11,21 @@ from PIL import Image
 from agent.delivery.patient_names import shows_patient_names
 from agent.labels.reader_category import unknown_study_error
 from agent.pipeline.study_assessment import current_result
+from agent.results.reader_labels import ReaderLabels, reader_labels
 from agent.results.stores import ResultStores
-from agent.results.visibility import disclose_result
+from agent.results.visibility import disclose_result, mask_if_withheld
 from agent.results.worklist import (
     WORKLIST_PAGE_SIZE,
     PatientDemographics,
     WorklistRow,
-    build_worklist_rows,
+    disclose_rows,
     patient_demographics,
+    read_rows,
 )
 from birads.breast_mask import breast_mask, chest_wall_is_left
 from birads.dates import parse_date
 from birads.errors import NotFoundError
-from birads.label_matching import LabelCandidate
+from birads.label_matching import LabelMatch
 from birads.reasons import Reason
 from birads.result import Result
 from store.site.catalogue import ImageRecord
@@ -30,62 +33,105 @@ from store.site.catalogue import ImageRecord
 
 @dataclass(frozen=True)
 class HangingSlot:
-    """``number`` is the image's place in its study. ``others`` counts more of the same view."""
+    """``number`` is the image's place in its study, and ``tag`` changes if another takes it.
+
+    ``others`` counts more of the same view.
+    """
 
     name: str
     number: int | None
+    tag: str
     others: int
 
 
 @dataclass(frozen=True)
-class StudyDetail:
-    """``pairs`` are hung back to back, the right breast on the left.
+class ReadingSubject:
+    """What a reader's category is about. If any of it changes, she must look again.
 
-    While ``has_pending_priors``, ``earlier`` may lack studies that are still in the spool.
+    ``patient`` is her pseudonym and the keyed hashes of her details. ``stored_revision`` is newer
+    than the result's while a new result replaces it. ``pairs`` are hung back to back, the right
+    breast on the left.
     """
+
+    patient: list[str]
+    result: Result
+    stored_revision: int
+    pairs: list[tuple[HangingSlot, HangingSlot]]
+
+    @property
+    def has_pictures(self) -> bool:
+        return any(slot.number is not None for pair in self.pairs for slot in pair)
+
+
+@dataclass(frozen=True)
+class StudyDetail:
+    """While ``has_pending_priors``, ``earlier`` may lack studies that are still in the spool."""
 
     reference: str
     day: date | None
     person: PatientDemographics | None
     devices: list[str]
-    result: Result
-    label: LabelCandidate | None
-    pairs: list[tuple[HangingSlot, HangingSlot]]
+    subject: ReadingSubject
+    labels: ReaderLabels
     has_pending_priors: bool
     earlier: list[WorklistRow]
 
+    @property
+    def unused_images(self) -> dict[str, list[str]]:
+        """The images that have a reason of their own, by that reason's sentence."""
+        result = self.subject.result
+        views: dict[str, list[str]] = {}
+        for image in result.images:
+            if not image.used and image.reason is not result.reason:
+                name = " ".join(filter(None, (image.laterality, image.view))) or "An object"
+                views.setdefault(image.detail or "", []).append(name)
+        return views
 
-def load_study_detail(site: ResultStores, uid: str, by: str) -> StudyDetail:
-    study, result = site.studies.get(uid), current_result(site, uid)
-    if study is None or result is None:
+
+def require_current_result(site: ResultStores, uid: str) -> Result:
+    if (result := current_result(site, uid)) is None:
         raise unknown_study_error()
-    images, joined = site.catalogue.of_study(uid), site.label_matches.study(uid)
-    unused = {
-        each.sop_instance_uid for each in result.images if each.reason is Reason.TRUE_2D_PREFERRED
-    }
-    return StudyDetail(
-        reference=study.reference,
-        day=parse_date(study.study_date),
-        person=patient_demographics(site, uid)
-        if shows_patient_names(site.settings, site.users)
-        else None,
-        devices=sorted({each.header.device_name for each in images if each.picture}),
-        result=disclose_result(site, result, by),
-        label=joined.labels.chosen if joined else None,
-        pairs=[
-            (_hanging_slot(images, "R", view, unused), _hanging_slot(images, "L", view, unused))
-            for view in ("CC", "MLO")
-        ],
-        # Asked first, so that a prior that is stored meanwhile is not missed.
-        has_pending_priors=site.spool.has_background_jobs(),
-        earlier=_prior_study_rows(site, uid, by),
-    )
+    return result
 
 
-def render_oriented_jpeg(site: ResultStores, uid: str, number: int) -> bytes:
+def read_current_study(site: ResultStores, uid: str, reader: str) -> StudyDetail:
+    """Read again if a correction came meanwhile, so that no result gets another's name."""
+    result = require_current_result(site, uid)
+    while True:
+        study, earlier = read_study(site, result, reader), result
+        if (result := require_current_result(site, uid)) == earlier:
+            return study
+
+
+def read_study(site: ResultStores, result: Result, reader: str) -> StudyDetail:
+    """Read a study from one snapshot. It must pass `disclose_study` before anyone sees it."""
+    uid = result.study_instance_uid or ""
+    with site.db.snapshot():
+        if (study := site.studies.get(uid)) is None:
+            raise unknown_study_error()
+        images, joined = site.catalogue.of_study(uid), site.label_matches.study(uid)
+        has_names = shows_patient_names(site.settings, site.users)
+        return StudyDetail(
+            reference=study.reference,
+            day=parse_date(study.study_date),
+            person=patient_demographics(site, uid) if has_names else None,
+            devices=sorted({each.header.device_name for each in images if each.picture}),
+            subject=_subject(site, uid, result, images),
+            labels=reader_labels(joined.labels if joined else LabelMatch(()), reader),
+            has_pending_priors=site.spool.has_background_jobs(),
+            earlier=_prior_study_rows(site, uid),
+        )
+
+
+def disclose_study(site: ResultStores, study: StudyDetail, by: str) -> StudyDetail:
+    subject = replace(study.subject, result=disclose_result(site, study.subject.result, by))
+    return replace(study, subject=subject, earlier=disclose_rows(site, study.earlier, by))
+
+
+def render_oriented_jpeg(site: ResultStores, uid: str, number: int, tag: str | None) -> bytes:
     """A JPEG with the chest wall towards the other breast, however the device stored it."""
     images = site.catalogue.of_study(uid)[number : number + 1]
-    if not images or not images[0].picture:
+    if not images or not images[0].picture or tag not in (None, _tag(images[0])):
         raise NotFoundError("The study has no such picture.", "Load its page again.")
     picture = site.pictures.load(images[0].picture)
     is_left = images[0].header.acquisition.laterality == "L"
@@ -93,6 +139,24 @@ def render_oriented_jpeg(site: ResultStores, uid: str, number: int) -> bytes:
         picture = picture[:, ::-1]
     Image.fromarray((picture >> 8).astype(np.uint8)).save(file := BytesIO(), "JPEG", quality=90)
     return file.getvalue()
+
+
+def _subject(
+    site: ResultStores, uid: str, result: Result, images: list[ImageRecord]
+) -> ReadingSubject:
+    patient, latest = site.patients.of_study(uid) or "", site.studies.latest_result(uid)
+    unused = {
+        each.sop_instance_uid for each in result.images if each.reason is Reason.TRUE_2D_PREFERRED
+    }
+    return ReadingSubject(
+        patient=[patient, *sorted(each.text for each in site.patients.evidence(patient, uid))],
+        result=mask_if_withheld(site, result),
+        stored_revision=latest.revision if latest else 0,
+        pairs=[
+            (_hanging_slot(images, "R", view, unused), _hanging_slot(images, "L", view, unused))
+            for view in ("CC", "MLO")
+        ],
+    )
 
 
 def _hanging_slot(
@@ -105,15 +169,21 @@ def _hanging_slot(
         and each.header.sop_instance_uid not in unused
         and (each.header.acquisition.laterality, each.header.acquisition.view) == (side, view)
     ]
-    return HangingSlot(f"{side} {view}", numbers[-1] if numbers else None, max(len(numbers) - 1, 0))
+    if not numbers:
+        return HangingSlot(f"{side} {view}", None, "", 0)
+    return HangingSlot(f"{side} {view}", numbers[-1], _tag(images[numbers[-1]]), len(numbers) - 1)
 
 
-def _prior_study_rows(site: ResultStores, uid: str, by: str) -> list[WorklistRow]:
+def _tag(image: ImageRecord) -> str:
+    return hashlib.sha256(f"{image.picture} {image.version}".encode()).hexdigest()[:12]
+
+
+def _prior_study_rows(site: ResultStores, uid: str) -> list[WorklistRow]:
     if (patient := site.patients.of_study(uid)) is None:
         return []
     (own,) = site.worklist.lines(1, among=[uid])
     others = site.worklist.of_patients(site.patients.identities(patient))
     lines = site.worklist.lines(WORKLIST_PAGE_SIZE, own.reference, [*others])
-    return build_worklist_rows(
-        site, [e for e in lines if site.patients.of_study(e.uid)], by, reveal_densities=True
+    return read_rows(
+        site, [each for each in lines if site.patients.of_study(each.uid)], reveal_densities=True
     )

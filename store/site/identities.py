@@ -3,6 +3,7 @@
 from datetime import datetime
 
 from birads.header import PatientStudyAttributes
+from birads.name_search import search_terms
 from store.database import Database, timestamp
 
 
@@ -11,9 +12,11 @@ class IdentityStore:
         self._db = db
 
     def keep(self, study_uid: str, patient: str, identity: PatientStudyAttributes) -> None:
+        given = identity.attributes
+        terms = search_terms(given.get("PatientName", ""), given.get("PatientID", ""))
         self._db.execute(
-            "INSERT OR REPLACE INTO identities VALUES (?, ?, ?, ?)",
-            [study_uid, patient, identity.model_dump_json(), timestamp()],
+            "INSERT OR REPLACE INTO identities VALUES (?, ?, ?, ?, ?)",
+            [study_uid, patient, identity.model_dump_json(), timestamp(), terms],
         )
 
     def get(self, study_uid: str, patient: str | None) -> PatientStudyAttributes | None:

@@ -2,6 +2,7 @@
 
 from sqlite_utils import Database, Migrations
 
+from birads.name_search import search_terms
 from store.site import schema_010
 
 migrations = Migrations("site")
@@ -583,4 +584,19 @@ def _image_kinds(db: Database) -> None:
                 AND NOT instr(json_extract(header, '$.acquisition.image_type'), '_2D"')
             ) WHERE slices > 1
         );
+    """)
+
+
+@migrations(name="015_label_authors_name_search")
+def _label_authors_name_search(db: Database) -> None:
+    db.conn.create_function("search_terms_of", 2, search_terms)
+    db.executescript("""
+        ALTER TABLE labels ADD COLUMN author TEXT;
+        ALTER TABLE labels ADD COLUMN withdrawn_author TEXT;
+
+        DROP INDEX identities_name;
+        ALTER TABLE identities ADD COLUMN search_terms TEXT;
+        UPDATE identities SET search_terms = search_terms_of(
+            coalesce(name, ''), coalesce(json_extract(body, '$.attributes.PatientID'), ''));
+        CREATE INDEX identities_search ON identities (kept_at, search_terms);
     """)

@@ -1,10 +1,14 @@
-"""List and search studies, with queries whose cost does not grow with the store."""
+"""List and search studies, with queries whose cost does not grow with the store.
+
+Only the search in names does. It reads one index of the names that are still kept.
+"""
 
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from birads.label import accession_key
+from birads.name_search import SearchQuery
 from store.database import Database
 
 MAX_FOUND = 200
@@ -17,11 +21,17 @@ _LINES = """
                    AND labels.density != json_extract(body, '$.density'))
     FROM studies AS s LEFT JOIN results ON study_uid = uid
     AND revision = (SELECT max(revision) FROM results WHERE study_uid = uid)
-    WHERE {among} ORDER BY day DESC, changed_at DESC, s.rowid DESC LIMIT :count
+    WHERE {among} ORDER BY day {order}, changed_at {order}, s.rowid {order} LIMIT :count
 """
-_OLDER = """(day, changed_at, s.rowid)
-    < (SELECT day, changed_at, rowid FROM studies WHERE reference = :after)"""
+_BEYOND = """(day, changed_at, s.rowid)
+    {} (SELECT day, changed_at, rowid FROM studies WHERE reference = :after)"""
 _HAS_PREFIX = "{0} >= :text AND {0} < :text || char(1114111)"
+# A corrected study may keep its earlier patient's name, under which it must not be found.
+_WITH_TERMS = """
+    SELECT study_uid FROM identities AS kept INDEXED BY identities_search WHERE {}
+    AND EXISTS (SELECT 1 FROM images WHERE study_uid = kept.study_uid AND +patient = kept.patient)
+    ORDER BY kept_at DESC LIMIT ?
+"""
 
 
 @dataclass(frozen=True)
@@ -44,16 +54,22 @@ class WorklistIndex:
         self._db = db
 
     def lines(
-        self, count: int, after: str = "", among: Sequence[str] | None = None
+        self,
+        count: int,
+        after: str = "",
+        among: Sequence[str] | None = None,
+        *,
+        oldest_first: bool = False,
     ) -> list[WorklistRecord]:
         """Return a page of studies, newest first, starting after the reference ``after``."""
+        comparison, order = (">", "ASC") if oldest_first else ("<", "DESC")
         conditions = []
         if after:
-            conditions.append(_OLDER)
+            conditions.append(_BEYOND.format(comparison))
         if among is not None:
             conditions.append("uid IN (SELECT value FROM json_each(:uids))")
         rows = self._db.stream(
-            _LINES.format(among=" AND ".join(conditions) or "true"),
+            _LINES.format(among=" AND ".join(conditions) or "true", order=order),
             {"count": count, "after": after, "uids": json.dumps(among)},
         )
         return [WorklistRecord(*row) for row in rows]
@@ -63,21 +79,31 @@ class WorklistIndex:
         return uid
 
     def by_number(self, text: str) -> set[str]:
-        """Find studies by their UID, or by the start of an accession number."""
-        found = self._uids("SELECT uid FROM studies WHERE uid = :text", text)
-        sql = f"SELECT study_uid FROM accessions WHERE {_HAS_PREFIX.format('match_key')}"
-        return found | self._uids(sql, accession_key(text) or text)
+        """Find studies by their UID, or by the start of an accession number.
 
-    def by_name(self, text: str) -> set[str]:
-        """Find studies by the start of the patient's name, in DICOM's form or the usual ones.
-
-        Several letter cases are tried, since SQLite ignores case only in ASCII.
+        Only a number that is all digits is stored without its leading zeros.
         """
-        sql = f"SELECT study_uid FROM identities WHERE {_HAS_PREFIX.format('name')}"
-        as_dicom = "^".join(part.strip() for part in text.split(","))
-        forms = {as_dicom, "^".join(as_dicom.split()), "^".join(as_dicom.rsplit(" ", 1))}
-        cased = {each for form in forms for each in (form, form.upper(), form.title())}
-        return {uid for form in cased for uid in self._uids(sql, form)}
+        sql = "SELECT study_uid FROM accessions WHERE " + _HAS_PREFIX
+        return {
+            *self._uids("SELECT uid FROM studies WHERE uid = :text", text),
+            *self._uids(sql.format("accession"), text),
+            *self._uids(sql.format("match_key"), accession_key(text) or text),
+        }
+
+    def by_terms(self, *queries: SearchQuery) -> set[str]:
+        """Find the newest studies whose kept name and ID match any of the queries."""
+        if not (queries := tuple(filter(None, queries))):
+            return set()
+        condition = " OR ".join(
+            " AND ".join(
+                f"({' OR '.join('instr(search_terms, ?)' for _ in spellings)})"
+                for spellings in query
+            )
+            for query in queries
+        )
+        texts = [text for query in queries for spellings in query for text in spellings]
+        rows = self._db.stream(_WITH_TERMS.format(f"({condition})"), [*texts, MAX_FOUND])
+        return {uid for (uid,) in rows}
 
     def of_patients(self, patients: Sequence[str]) -> set[str]:
         sql = """SELECT DISTINCT study_uid FROM images

@@ -22,6 +22,7 @@ from birads.density import Density
 from birads.header import ImageSource
 from birads.image_scores import ImageScores
 from birads.manifest import Manifest
+from birads.name_search import id_query, name_query
 from birads.preprocess import preprocess
 from birads.split import Split, split_of
 from coordinator.job_history import JobFolder
@@ -91,6 +92,12 @@ def test_a_waiting_result_and_a_backfill_go_on(decoders, tmp_path):
     assert (progress.state, progress.queries_left, progress.waiting) == ("searching", 2, 1)
     newest, _ = local_site.site.backfills.queries(1, "waiting", 2).values()
     assert StudyQuery.model_validate_json(newest).days == (date(2024, 1, 30), date(2024, 2, 29))
+
+
+def test_a_name_that_was_stored_is_found_by_its_words(tmp_path):
+    site = Site(_restore(SECOND / "site", tmp_path / "home"))
+    found = site.worklist.by_terms(name_query("phantom SAMPLE"))
+    assert found == site.worklist.by_terms(id_query("right", whole=True)) != set()
 
 
 def test_a_manifest_with_a_sites_own_head_keeps_its_id_and_its_answers():

@@ -59,7 +59,7 @@ def open_page(browser, url, **options):
 
 def sign_in(page, name):
     """By keyboard alone."""
-    page.wait_for_function("document.activeElement.name == 'name'")
+    expect(page.get_by_label("Name")).to_be_focused()
     page.keyboard.type(name)
     page.keyboard.press("Tab")
     page.keyboard.type(PASSWORD)

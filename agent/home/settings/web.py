@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field, model_validator
 from agent.home.settings.types import PemFile, PortNumber
 from birads.frozen_model import FrozenModel
 from enrollment.names import is_loopback
+from enrollment.scopes import Role
 
 
 def _valid_origin(text: str) -> str:
@@ -29,6 +30,10 @@ def _valid_network(text: str) -> str:
     if not network.prefixlen:
         raise ValueError("name the proxy's own address, or anyone could sign in as anyone")
     return text
+
+
+_HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9-]{0,63}$")]
+_GroupName = Annotated[str, Field(min_length=1, max_length=256)]
 
 
 class HttpListenerSettings(FrozenModel):
@@ -77,10 +82,26 @@ class SignInSettings(FrozenModel):
         (), max_length=64
     )
     """The addresses of the proxies that do [single sign-on](../console.md#single-sign-on)."""
-    user_header: str = Field("X-Remote-User", pattern=r"^[A-Za-z][A-Za-z0-9-]{0,63}$")
+    user_header: _HeaderName = "X-Remote-User"
     """The header in which such a proxy names the user."""
+    groups_header: _HeaderName = "X-Remote-Groups"
+    """The header in which it lists her [groups](../console.md#roles-from-groups)."""
+    groups_separator: str = Field(",", min_length=1, max_length=1)
+    """The character between the groups in that header."""
+    operator_groups: tuple[_GroupName, ...] = Field((), max_length=64)
+    """A user without an account is an operator if she is in one of these groups."""
+    reader_groups: tuple[_GroupName, ...] = Field((), max_length=64)
+    """Otherwise, she is a reader if she is in one of these."""
     proxy_role: Literal["none", "reader"] = "none"
-    """The role of a user whom the proxy names, and who has no account."""
+    """The role of a user whom the proxy names, and who has no account and none of those groups."""
+
+    def role_without_account(self, listed_groups: str) -> Role | None:
+        groups = {each.strip() for each in listed_groups.split(self.groups_separator)}
+        if groups.intersection(self.operator_groups):
+            return Role.OPERATOR
+        if groups.intersection(self.reader_groups) or self.proxy_role == "reader":
+            return Role.READER
+        return None
 
     def trusts(self, address: str) -> bool:
         try:

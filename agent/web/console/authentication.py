@@ -15,7 +15,7 @@ from agent.home.settings.web import SignInSettings
 from agent.web import problems
 from agent.web.authentication import client_address
 from agent.web.console import rendering
-from agent.web.console.rendering import ROOT, redirect, render_page
+from agent.web.console.rendering import ROOT, redirect, referring_page, render_page
 from birads.errors import RefusedError
 from enrollment.scopes import Role
 from enrollment.secret_hashes import hash_secret, new_secret
@@ -45,17 +45,30 @@ class ConsoleContext:
 
 @dataclass
 class BrowserSession:
-    """A browser's secret cookie, which is replaced at sign-in. Its hash is the CSRF token."""
+    """A browser's two cookies, and who is signed in.
+
+    ``secret`` names the session, and is replaced at each sign-in. ``form_secret`` stays, so that
+    the forms in a browser's other windows are still recognised afterwards.
+    """
 
     cookie: str
     secret: str
+    form_secret: str
     is_secure: bool
     user: User | None = None
     is_by_proxy: bool = False
 
     @property
+    def browser_token(self) -> str:
+        return hash_secret(f"form {self.form_secret}")
+
+    @property
     def csrf_token(self) -> str:
-        return hash_secret(f"form {self.secret}")
+        """Its first half ties a form to the browser, and its second half to the user."""
+        return self.browser_token + hash_secret(f"{self.form_secret} {self.audit_name}")
+
+    def is_own_form(self, token: str) -> bool:
+        return hmac.compare_digest(token.encode(), self.csrf_token.encode())
 
     @property
     def may_operate(self) -> bool:
@@ -66,16 +79,15 @@ class BrowserSession:
         """The user's name as the audit log records it."""
         return f"user {self.user.name if self.user else ''}"
 
-    def with_cookie(self, response: Response) -> Response:
-        """Set the cookie. SameSite is Lax, so that a link from a workstation stays signed in."""
+    def set_cookie(self, response: Response, name: str, value: str) -> None:
+        """SameSite is Lax, so that a link from a workstation stays signed in."""
         response.set_cookie(
-            self.cookie,
-            self.secret,
-            path=ROOT,
-            secure=self.is_secure,
-            httponly=True,
-            samesite="lax",
+            name, value, path=ROOT, secure=self.is_secure, httponly=True, samesite="lax"
         )
+
+    def with_cookie(self, response: Response) -> Response:
+        """Only signing in sets the session's cookie, or a slow page could restore an old one."""
+        self.set_cookie(response, f"{self.cookie}-form", self.form_secret)
         return response
 
 
@@ -93,10 +105,15 @@ def install_console(app: FastAPI, console: ConsoleContext) -> None:
     def redirect_to_sign_in(request: Request, _: Exception) -> Response:
         if rendering.REFRESH_HEADER in request.headers:
             return Response(status_code=HTTPStatus.FORBIDDEN)
-        here = request.url.path + (f"?{request.url.query}" if request.url.query else "")
-        return redirect(
-            f"{SIGN_IN}?{urlencode({'then': here})}" if request.method == "GET" else SIGN_IN
-        )
+        if request.method != "GET":
+            return to_sign_in(referring_page(request), has_ended=True)
+        return to_sign_in(request.url.path + (f"?{request.url.query}" if request.url.query else ""))
+
+
+def to_sign_in(then: str, *, has_ended: bool = False) -> Response:
+    """``has_ended`` tells the user that the form that she sent was not acted on."""
+    query = {"then": then} | ({"ended": "1"} if has_ended else {})
+    return redirect(f"{SIGN_IN}?{urlencode(query)}")
 
 
 def _browser_session(request: Request) -> BrowserSession:
@@ -105,31 +122,45 @@ def _browser_session(request: Request) -> BrowserSession:
     cookie = f"densa-{console.port}"
     is_proxy = settings.trusts(client_address(request))
     forwarded = request.headers.get("x-forwarded-proto") if is_proxy else None
-    secret = request.cookies.get(cookie, "")
-    if not re.fullmatch(r"[\w-]{43}", secret, re.ASCII):
-        secret = new_secret()
-    session = BrowserSession(cookie, secret, is_secure="https" in (request.url.scheme, forwarded))
+    session = BrowserSession(
+        cookie,
+        _cookie_secret(request, cookie),
+        _cookie_secret(request, f"{cookie}-form"),
+        is_secure="https" in (request.url.scheme, forwarded),
+    )
     request.state.browser_session = session
-    if is_proxy and (names := request.headers.getlist(settings.user_header)):
-        session.user = _proxy_user(console, settings, names)
+    if is_proxy and settings.user_header in request.headers:
+        session.user = _proxy_user(request, console.users, settings)
         session.is_by_proxy = True
     else:
-        session.user = console.users.of_session(secret)
+        session.user = console.users.of_session(session.secret)
     return session
 
 
-def _proxy_user(console: ConsoleContext, settings: SignInSettings, names: list[str]) -> User:
-    """Return the user that the proxy names. With two headers, one may be forged, so refuse."""
-    name = names[0].encode("latin-1").decode(errors="replace")
-    if len(names) == 1 and is_user_name(name):
-        if user := console.users.get(name):
+def _cookie_secret(request: Request, name: str) -> str:
+    secret = request.cookies.get(name, "")
+    return secret if re.fullmatch(r"[\w-]{43}", secret, re.ASCII) else new_secret()
+
+
+def _proxy_user(request: Request, users: UserStore, settings: SignInSettings) -> User:
+    """Return the user that the proxy names. An account takes precedence over her groups."""
+    name = _single_header(request, settings.user_header)
+    if is_user_name(name):
+        if user := users.get(name):
             return user
-        if settings.proxy_role == "reader":
-            return User(name, Role.READER)
+        if role := settings.role_without_account(_single_header(request, settings.groups_header)):
+            return User(name, role)
     raise RefusedError(
-        "The proxy names a user who has no account here.",
-        "An administrator adds one with `densa user add NAME --no-password`.",
+        "The proxy names a user who has no account here, and no group that gives her a role.",
+        "An administrator adds an account with `densa user add NAME --no-password`, "
+        "or her group to `console.reader_groups`.",
     )
+
+
+def _single_header(request: Request, name: str) -> str:
+    """Of two such headers one may be forged, so neither counts."""
+    values = request.headers.getlist(name)
+    return values[0].encode("latin-1").decode(errors="replace") if len(values) == 1 else ""
 
 
 AnySession = Annotated[BrowserSession, Depends(_browser_session)]
@@ -141,9 +172,15 @@ def _require_sign_in(session: AnySession) -> BrowserSession:
     return session
 
 
-def _check_csrf_token(request: Request, session: AnySession, token: FormText = "") -> None:
+def is_from_console(request: Request, session: BrowserSession, token: str) -> bool:
+    """Whether a form came from a page of this console in this browser, whoever was signed in."""
     is_same_origin = request.headers.get("sec-fetch-site", "same-origin") == "same-origin"
-    if not (is_same_origin and hmac.compare_digest(token.encode(), session.csrf_token.encode())):
+    expected = session.browser_token.encode()
+    return is_same_origin and hmac.compare_digest(token.encode()[: len(expected)], expected)
+
+
+def require_console_form(request: Request, session: AnySession, token: FormText = "") -> None:
+    if not is_from_console(request, session, token):
         raise RefusedError(
             "The form is out of date, or did not come from this console. Nothing was changed.",
             "Load the page again. The console needs cookies.",
@@ -156,7 +193,12 @@ SignedInSession = Annotated[BrowserSession, Depends(_require_sign_in)]
 def require_csrf_token(
     request: Request, session: SignedInSession, token: FormText = ""
 ) -> BrowserSession:
-    _check_csrf_token(request, session, token)
+    require_console_form(request, session, token)
+    if not session.is_own_form(token):
+        raise RefusedError(
+            "Someone else has signed in since this page was loaded. Nothing was changed.",
+            "Load the page again, and check whose name is at its top.",
+        )
     return session
 
 
@@ -179,11 +221,16 @@ UploadingOperator = Annotated[BrowserSession, Depends(_require_operator_before_b
 
 
 @router.get(SIGN_IN)
-def sign_in_form(request: Request, session: AnySession, then: str = "") -> Response:
-    return redirect(_safe_redirect_target(then)) if session.user else _sign_in_page(request, then)
+def sign_in_form(
+    request: Request, session: AnySession, then: str = "", *, ended: bool = False
+) -> Response:
+    if session.user:
+        return redirect(_safe_redirect_target(then))
+    fault = "Your session had ended, so nothing was done yet." if ended else ""
+    return _sign_in_page(request, then, fault=fault)
 
 
-@router.post(SIGN_IN, dependencies=[Depends(_check_csrf_token)])
+@router.post(SIGN_IN, dependencies=[Depends(require_console_form)])
 def sign_in(
     request: Request,
     session: AnySession,
@@ -211,15 +258,17 @@ def sign_in(
         )
     for key in throttle_keys:
         console.throttle.mark_verified(key, credentials)
-    session.secret = secret
-    return session.with_cookie(redirect(_safe_redirect_target(then)))
+    console.users.sign_out(session.secret)  # another window may have signed in
+    response = redirect(_safe_redirect_target(then))
+    session.set_cookie(response, session.cookie, secret)
+    return response
 
 
-@router.post(f"{ROOT}/sign-out")
-def sign_out(request: Request, session: CsrfCheckedSession) -> Response:
+@router.post(f"{ROOT}/sign-out", dependencies=[Depends(require_console_form)])
+def sign_out(request: Request, session: AnySession) -> Response:
+    """End the browser's present session, also from a window that an earlier one has left open."""
     request.app.state.console.users.sign_out(session.secret)
-    session.secret = new_secret()
-    return session.with_cookie(redirect(SIGN_IN))
+    return redirect(SIGN_IN)
 
 
 def _sign_in_page(

@@ -4,8 +4,15 @@ from fastapi import FastAPI
 
 from agent.health.operator_tasks import TASKS_PATH
 from agent.home.site import Site
-from agent.web.console import authentication, background_operations, operator_pages, reader_pages
+from agent.web.console import (
+    authentication,
+    background_operations,
+    operator_pages,
+    reader_pages,
+    study_page,
+)
 from agent.web.console.rendering import ROOT
+from agent.web.console.stash import Stash
 from agent.web.console.tasks import index as tasks
 from agent.web.request_limits import ConcurrencyLimit
 
@@ -31,7 +38,10 @@ def add_console(app: FastAPI, site: Site) -> None:
     authentication.install_console(app, console)
     app.state.operations = background_operations.OperationRunner(site)
     app.include_router(background_operations.router)
+    app.state.searches = Stash[str](reader_pages.SEARCH_LIFETIME)
+    app.state.held_clicks = Stash[study_page.Click](study_page.HELD_CLICK_LIFETIME)
     app.include_router(reader_pages.router)
+    app.include_router(study_page.router)
     app.include_router(operator_pages.router)
     app.state.label_uploads = ConcurrencyLimit(_MAX_LABEL_UPLOADS, "uploads of label exports")
     for router in tasks.ROUTERS:

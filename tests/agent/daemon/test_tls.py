@@ -1,7 +1,6 @@
 """DICOM over TLS, with DCMTK and Orthanc on the other side, and HL7 over TLS."""
 
 import socket
-import subprocess
 
 import pytest
 
@@ -9,7 +8,8 @@ from birads.errors import DensaError
 from dicom_bridge.network.tls import TlsCredentials
 from ris_bridge.hl7 import listener, sender
 from ris_bridge.hl7.segment_writer import build_acknowledgements
-from tests.support.daemons import RunningSite, densa, densa_json, eventually, free_port, system_peer
+from tests.support.certificates import self_signed
+from tests.support.daemons import RunningSite, densa, densa_json, eventually, free_port
 from tests.support.images import save, today
 from tests.support.pacs import Orthanc, dcmtk
 from tests.support.ris import C, oru
@@ -20,12 +20,7 @@ def keys(tmp_path_factory):
     """Each party signs its own certificate, so the other's is its authority."""
     folder = tmp_path_factory.mktemp("keys")
     for name in ("densa", "pacs", "stranger"):
-        command = "req -x509 -newkey rsa:2048 -nodes -addext subjectAltName=IP:127.0.0.1"
-        files = ["-keyout", f"{name}.key", "-out", f"{name}.pem", "-subj", f"/CN={name}"]
-        openssl = system_peer("openssl", "openssl")
-        subprocess.run(
-            [openssl, *command.split(), *files], cwd=folder, check=True, capture_output=True
-        )
+        self_signed(folder, name)
     return folder
 
 

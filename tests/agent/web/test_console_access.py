@@ -2,6 +2,7 @@
 
 import re
 import threading
+from datetime import timedelta
 
 import httpx
 import pytest
@@ -11,6 +12,7 @@ from agent.daemon.http import serve_http
 from agent.models.promotion import promote_model
 from agent.results.worklist import load_worklist_page
 from agent.web.app import create_app
+from agent.web.console.stash import Stash
 from birads.errors import RefusedError
 from birads.result import Result
 from enrollment.scopes import Role, TokenScope
@@ -20,7 +22,7 @@ from store.site.spool import INGEST, Arrival
 from tests.support.browser import PASSWORD, Visitor
 from tests.support.daemons import densa_in_process, eventually, free_port
 from tests.support.images import enter, today
-from tests.support.ris import label
+from tests.support.ris import densities, label
 
 
 @pytest.fixture
@@ -39,10 +41,10 @@ def _assessed(site, accession, patient="P", **fields):
 
 
 def test_every_page_needs_a_session_and_every_form_its_token(site, port):
-    from agent.web.console import operator_pages, reader_pages
+    from agent.web.console import operator_pages, reader_pages, study_page
 
     anonymous, operator = Visitor(port), Visitor(port, "operator")
-    routes = [*reader_pages.router.routes, *operator_pages.router.routes]
+    routes = [*reader_pages.router.routes, *study_page.router.routes, *operator_pages.router.routes]
     assert len(routes) > 12
     for route in routes:
         path = re.sub(r"{\w+}", "1", route.path).removeprefix("/console/")
@@ -107,6 +109,72 @@ def test_only_a_trusted_proxy_signs_users_in(site, port):
     assert (seen("operator"), seen("guest"), seen("operator", "reader")) == (True, False, False)
     site.settings_file.change({"console.proxy_role": "reader"})
     assert seen("guest")
+
+
+def test_a_proxys_groups_give_a_role_unless_she_has_an_account(site, port):
+    def role(name, *groups):
+        headers = [("X-Remote-User", name), *(("X-Remote-Groups", each) for each in groups)]
+        found = re.search(r"</bdi> · (\w+)", Visitor(port, headers=headers).get("worklist").text)
+        return found and found[1]
+
+    groups = {"console.operator_groups": ["pacs"], "console.reader_groups": ["cn=rad,o=north"]}
+    site.settings_file.change(groups | {"console.groups_separator": ";"})
+    assert role("guest", "pacs") is None, "the proxy is not trusted"
+    site.settings_file.change({"console.trusted_proxies": ["127.0.0.1"]})
+    assert [role("guest", "x; cn=rad,o=north"), role("guest", "cn=rad,o=north;pacs")] == [*Role]
+    assert [role("guest"), role("guest", "pacs2"), role("guest", "pacs", "pacs")] == [None] * 3
+    assert role("reader", "pacs") == "reader"
+
+
+def test_a_click_is_stored_only_from_its_own_page_browser_and_user(site, port):
+    study, reader = _assessed(site, "CLICK"), Visitor(port, "reader")
+    path = f"studies/{study.reference}/label"
+
+    def form(visitor, **fields):
+        page = visitor.get(f"studies/{study.reference}").text
+        return dict(re.findall(r'name="(token|seen)" value="(\w+)"', page)) | fields
+
+    def held(headers=None):
+        click = form(reader, density="d")
+        reader.submit("sign-out")
+        return reader.post(path, data=click, headers=headers).url.params["then"]
+
+    def signs_in(visitor, then):
+        return visitor.submit("sign-in", name="reader", password=PASSWORD, then=then).text
+
+    assert "not saved" in reader.post(path, data=form(reader, density="d", seen="")).text
+    assert "not saved" in signs_in(reader, held({"Sec-Fetch-Site": "cross-site"}))
+    then = held()
+    assert "not saved" in signs_in(Visitor(port), then)
+    assert densities(site) == {}
+    assert "Saved" in signs_in(reader, then)
+    assert "not saved" in reader.get(then.removeprefix("/console/")).text, "only once"
+
+    operator = Visitor(port, "operator")
+    before_hers = form(reader, density="c")
+    double_click = form(operator, density="a")
+    assert all("Saved" in operator.post(path, data=double_click).text for _ in range(2))
+    assert "not saved" in reader.post(path, data=before_hers).text
+    assert "Only an operator" in reader.post(path, data=form(reader, withdraw="user operator")).text
+    assert densities(site) == {"CLICK": "a"}
+
+
+def test_a_picture_is_not_served_for_the_one_that_it_replaced(site, port):
+    study, reader = _assessed(site, "SWAP"), Visitor(port, "reader")
+    source = re.search(r'src="/console/(studies/[^"]+)"', reader.get("study?accession=SWAP").text)[
+        1
+    ]
+    assert reader.get(source).status_code == 200
+    site.db.execute("UPDATE images SET version = 2 WHERE study_uid = ?", [study.uid])
+    assert reader.get(source).status_code == 404
+
+
+def test_a_stash_forgets_the_oldest_and_the_expired(monkeypatch):
+    monkeypatch.setattr("agent.web.console.stash.MAX_ENTRIES", 2)
+    stash, expired = Stash(timedelta(hours=1)), Stash(timedelta(0))
+    keys = [stash.put("ada", text) for text in "abc"]
+    assert [stash.get("ada", key) for key in keys] == [None, "b", "c"]
+    assert (stash.get("bob", keys[2]), expired.get("ada", expired.put("ada", "a"))) == (None, None)
 
 
 def test_a_refused_promotion_shows_the_cause_and_remedy_from_its_process(site, port, bundle):

@@ -73,11 +73,12 @@ async function refresh() {
 async function fetchAndUpdate() {
   const response = await fetch(location.href, {
     headers: { "Densa-Refresh": document.body.dataset.version || "any" },
+    redirect: "manual",
     signal: AbortSignal.timeout(TIMEOUT_MS),
   });
   if (response.status === 204) return;
-  if ([401, 403].includes(response.status)) return "signed-out";
-  if (response.redirected) return location.replace(response.url);
+  if (response.status === 205) return location.reload();
+  if (response.type === "opaqueredirect" || [401, 403].includes(response.status)) return "signed-out";
   const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
   if (response.status >= 500 || !fresh.getElementById("main")) return "unreachable";
   if (fresh.body.dataset.user !== document.body.dataset.user) return "signed-out";
@@ -90,6 +91,7 @@ function update(fresh) {
   const hasEveryPart = liveParts().every((part) => fresh.getElementById(part.id));
   const parts = hasEveryPart ? liveParts() : [document.getElementById("main")];
   showCopyButtons(fresh);
+  showChangeNotices(fresh);
   for (const part of [...parts, document.getElementById("footer")]) {
     const counterpart = fresh.getElementById(part.id);
     if (counterpart) morph(part, counterpart);
@@ -103,6 +105,15 @@ function update(fresh) {
     const form = field.form;
     setEnabled(form, false);
     setTimeout(() => setEnabled(form, true), SETTLE_MS);
+  }
+}
+
+// <p id="ID" data-shown-on-change="VERSION" hidden> appears, for good, once an update replaces a
+// version that was not empty.
+function showChangeNotices(fresh) {
+  for (const notice of fresh.querySelectorAll("[data-shown-on-change]")) {
+    const old = document.getElementById(notice.id);
+    if (old) notice.hidden = old.hidden && ["", notice.dataset.shownOnChange].includes(old.dataset.shownOnChange);
   }
 }
 
