@@ -17,7 +17,7 @@ from dicom_bridge.network import association, negotiation, pdu_reader, storage_s
 from dicom_bridge.network.storage_scu import RESULT_SYNTAXES
 from dicom_bridge.query_retrieve import client
 from dicom_bridge.read import MAX_PIXELS
-from dicom_bridge.results import structured_report
+from dicom_bridge.results import report_content, structured_report
 from dicom_bridge.screening import eligible_sop_classes
 
 _PLACEHOLDER = re.compile(r"(<!-- (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -49,10 +49,7 @@ def _tables() -> dict[str, str]:
         ),
         "categories": _table(
             ("Density", "SCT", "Meaning"),
-            (
-                (name, code.value, code.meaning)
-                for name, code in structured_report.CATEGORIES.items()
-            ),
+            ((name, code.value, code.meaning) for name, code in report_content.CATEGORIES.items()),
         ),
         "storage": _table(
             ("SOP class", "UID", "In C-GET"),

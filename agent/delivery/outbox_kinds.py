@@ -10,6 +10,7 @@ from agent.home.settings.pacs import ResultSettings
 _REPORT_CLASSES = {
     "comprehensive-3d": uid.Comprehensive3DSRStorage,
     "comprehensive": uid.ComprehensiveSRStorage,
+    "mammography-cad": uid.MammographyCADSRStorage,
 }
 
 

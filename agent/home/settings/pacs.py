@@ -91,8 +91,11 @@ class ResultSettings(FrozenModel):
     """Where results go, as `AET@HOST:PORT`. Unset or empty: nowhere."""
     tls: bool = False
     """Call `results.pacs` over TLS."""
-    report: Literal["comprehensive-3d", "comprehensive", "off"] = "comprehensive-3d"
-    """The structured report's SOP class: `comprehensive-3d`, `comprehensive` or `off`."""
+    report: Literal["comprehensive-3d", "comprehensive", "mammography-cad", "off"] = (
+        "comprehensive-3d"
+    )
+    """The structured report's SOP class: `comprehensive-3d`, `comprehensive`,
+    [`mammography-cad`](../conformance.md#mammography-cad-sr) or `off`."""
     summary: bool = True
     """Send the summary image."""
     keep_identity_days: int = Field(30, ge=1, le=3650)

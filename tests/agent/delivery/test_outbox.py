@@ -9,7 +9,7 @@ from pydicom.sr.codedict import codes
 
 from agent.delivery.patient_names import delete_expired_identities
 from birads.errors import DensaError
-from dicom_bridge.results import structured_report
+from dicom_bridge.results import measurement_report, report_content
 from tests.support.images import study, today
 from tests.support.in_process_site import InProcessSite, mock_pacs
 from tests.support.pacs import faults
@@ -23,10 +23,7 @@ def _findings(dataset):
     groups = highdicom.sr.Comprehensive3DSR.from_dataset(dataset).content
     return {
         group.tracking_identifier: (
-            [
-                each.value
-                for each in group.get_qualitative_evaluations(structured_report.COMPOSITION)
-            ],
+            [each.value for each in group.get_qualitative_evaluations(report_content.COMPOSITION)],
             len(group.source_images),
         )
         for group in groups.get_image_measurement_groups()
@@ -34,10 +31,10 @@ def _findings(dataset):
 
 
 def test_the_codes_are_those_of_the_standard():
-    assert set(structured_report.CATEGORIES.values()) == set(codes.CID6000.concepts.values())
-    assert [*structured_report.CATEGORIES.values()][2] == codes.SCT.HeterogeneouslyDense
-    assert set(structured_report.SIDES.values()) < set(codes.CID244.concepts.values())
-    assert (structured_report.SIDES["left"], structured_report.SIDES["right"]) == (
+    assert set(report_content.CATEGORIES.values()) == set(codes.CID6000.concepts.values())
+    assert [*report_content.CATEGORIES.values()][2] == codes.SCT.HeterogeneouslyDense
+    assert set(measurement_report.SIDES.values()) < set(codes.CID244.concepts.values())
+    assert (measurement_report.SIDES["left"], measurement_report.SIDES["right"]) == (
         codes.SCT.Left,
         codes.SCT.Right,
     )
@@ -50,9 +47,9 @@ def test_the_report_gives_each_breast_and_the_study_with_their_evidence(local_si
     left, right = (result.breasts[side].density for side in ("left", "right"))
     assert left < right
     assert _findings(pacs[0]) == {
-        "Study": ([structured_report.CATEGORIES[right]], 3),
-        "Left breast": ([structured_report.CATEGORIES[left]], 2),
-        "Right breast": ([structured_report.CATEGORIES[right]], 1),
+        "Study": ([report_content.CATEGORIES[right]], 3),
+        "Left breast": ([report_content.CATEGORIES[left]], 2),
+        "Right breast": ([report_content.CATEGORIES[right]], 1),
     }
     (series,) = pacs[0].CurrentRequestedProcedureEvidenceSequence[0].ReferencedSeriesSequence
     cited = {each.ReferencedSOPInstanceUID for each in series.ReferencedSOPSequence}
@@ -69,7 +66,7 @@ def test_not_assessed_goes_with_its_reason_and_no_category(local_site, pacs, tmp
     local_site.deliver()
     assert pacs[0].SOPClassUID == uid.ComprehensiveSRStorage
     assert "implant that was not displaced" in pacs[0].to_json()
-    assert structured_report.COMPOSITION.value not in pacs[0].to_json()
+    assert report_content.COMPOSITION.value not in pacs[0].to_json()
     assert [faults(each, tmp_path) for each in pacs] == [[], []]
 
 
