@@ -12,7 +12,7 @@ STORE_TESTS := tests/store tests/agent/labels tests/agent/privacy/test_erasure.p
 	tests/agent/participation/test_membership.py tests/project/test_stored_formats.py \
 	$(patsubst %,tests/agent/delivery/test_%.py,outbox corrections wrong_patient)
 
-.PHONY: install install-with-uv demo test test-faults test-slow test-old-sqlite pytest lint docs gpu-check
+.PHONY: install install-with-uv demo test test-faults test-slow test-old-sqlite test-container pytest lint docs gpu-check
 
 install: $(INSTALLED)
 
@@ -37,6 +37,17 @@ test-faults: $(INSTALLED)
 
 test-slow: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 2 -m slow $(ARGS)
+
+# As root. The tests get a network with only loopback, where the example's own ports are free.
+# Orthanc resolves no name on a host whose only address is 127.0.0.1.
+test-container: BASE ?= debian:12-slim
+test-container: BUILD = buildah build --layers --format docker --isolation chroot \
+	--build-arg BASE=$(BASE) $(BUILD_ARGS)
+test-container: $(INSTALLED)
+	$(BUILD) --tag localhost/densa-test .
+	$(BUILD) --tag localhost/densa-test-orthanc installers/container/orthanc
+	unshare --net sh -c 'ip link set lo up && ip address add 127.0.0.2/8 dev lo && \
+		$(BIN)/pytest -m container tests/project/test_container_image.py $(ARGS)'
 
 # Python's module may need functions that the old library lacks, though Densa calls none of them.
 # So the host's library is loaded too, behind it.

@@ -1,6 +1,7 @@
 """The coordinator's keys: its certificate authority, its TLS certificate and its bundle key."""
 
 import ipaddress
+from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from shutil import rmtree
@@ -17,6 +18,7 @@ _SERVER_DAYS = 90
 _RENEW_BEFORE = timedelta(days=45)
 _AUTHORITY_NAME = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "Densa authority")])
 _SERVER_NAME = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "Densa coordinator")])
+_SELF_SIGNED_NAME = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "Densa, self-signed")])
 _SIGNS_CERTIFICATES = x509.KeyUsage(
     digital_signature=False,
     content_commitment=False,
@@ -78,15 +80,8 @@ class CertificateAuthority:
         current = self._current_folder()
         authority = keys.load_key(current / "authority.key")
         key = keys.create_key(self._folder / "server.key")
-        name: x509.GeneralName
-        try:
-            name = x509.IPAddress(ipaddress.ip_address(host))
-        except ValueError:
-            name = x509.DNSName(host)
-        certificate = (
-            _certificate_builder(_SERVER_NAME, key, authority, _SERVER_DAYS)
-            .add_extension(x509.SubjectAlternativeName([name]), critical=False)
-            .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
+        certificate = _for_hosts(
+            _certificate_builder(_SERVER_NAME, key, authority, _SERVER_DAYS), [host]
         )
         path = self._folder / "server.crt"
         files.write(
@@ -110,6 +105,26 @@ def certificate_expiry(pem: bytes) -> datetime:
     return x509.load_pem_x509_certificates(pem)[0].not_valid_after_utc
 
 
+def self_signed_certificate(key: keys.PrivateKey, hosts: Iterable[str], days: int) -> bytes:
+    """A server's certificate that can sign no other, so trusting it trusts only that server."""
+    certificate = _certificate_builder(_SELF_SIGNED_NAME, key, key, days, _SELF_SIGNED_NAME)
+    return _sign_certificate(_for_hosts(certificate, hosts), key)
+
+
+def _for_hosts(
+    certificate: x509.CertificateBuilder, hosts: Iterable[str]
+) -> x509.CertificateBuilder:
+    names: list[x509.GeneralName] = []
+    for host in hosts:
+        try:
+            names.append(x509.IPAddress(ipaddress.ip_address(host)))
+        except ValueError:
+            names.append(x509.DNSName(host))
+    certificate = certificate.add_extension(x509.SubjectAlternativeName(names), critical=False)
+    usage = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH])
+    return certificate.add_extension(usage, critical=False)
+
+
 def _create_ca_files(folder: Path) -> keys.PrivateKey:
     keys.create_key(folder / "bundle.key")
     key = keys.create_key(folder / "authority.key")
@@ -127,14 +142,18 @@ def _ca_certificate(key: keys.PrivateKey, signer: keys.PrivateKey) -> bytes:
 
 
 def _certificate_builder(
-    subject: x509.Name, key: keys.PrivateKey, signer: keys.PrivateKey, days: int
+    subject: x509.Name,
+    key: keys.PrivateKey,
+    signer: keys.PrivateKey,
+    days: int,
+    signer_name: x509.Name = _AUTHORITY_NAME,
 ) -> x509.CertificateBuilder:
     now = datetime.now(UTC)
     issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key())
     return (
         x509.CertificateBuilder()
         .subject_name(subject)
-        .issuer_name(_AUTHORITY_NAME)
+        .issuer_name(signer_name)
         .public_key(key.public_key())
         .serial_number(x509.random_serial_number())
         .not_valid_before(now - timedelta(days=1))

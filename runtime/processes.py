@@ -74,12 +74,12 @@ def lower_priority(process: Process, *, by: int) -> None:
     os.setpriority(os.PRIO_PGRP, process.pid, min(os.nice(0) + by, _MAX_NICENESS))
 
 
-def stop(processes: Iterable[Process]) -> None:
+def stop(processes: Iterable[Process], grace_seconds: float | None = None) -> None:
     """Send SIGTERM, and kill those that still run after a grace period."""
     running = [process for process in processes if process.poll() is None]
     for process in running:
         process.terminate()
-    deadline = time.monotonic() + _GRACE_SECONDS
+    deadline = time.monotonic() + (grace_seconds or _GRACE_SECONDS)
     for process in running:
         try:
             process.wait(max(deadline - time.monotonic(), 0))

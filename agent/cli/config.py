@@ -3,6 +3,8 @@
 import json
 import os
 import tomllib
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -45,34 +47,42 @@ def set_(
     home: HomeOption,
 ) -> None:
     """Change one setting. An invalid value is refused."""
+    change_settings(home, {name: _parse_toml_value(value)}, by=current_user())
+
+
+def change_settings(home: Path, changes: Mapping[str, Any], *, by: str) -> None:
+    """Check, audit and save the changes together, and warn of their effects. None unsets a key."""
+    from agent.home.settings.file import flattened
     from agent.home.settings.schema import without_password
     from agent.home.site import Site
     from agent.home.site_or_coordinator import home_settings_file
     from agent.participation.job_approval import policy_acceptance_problem
     from agent.participation.policy_notice import reports_to_coordinator
 
-    change = {name: _parse_toml_value(value)}
     try:
         opened = open_home(home)
     except InputError:  # the file is invalid, and this change may be the fix
-        home_settings_file(home).change(change)
+        home_settings_file(home).change(changes)
         opened = open_home(home)
-    is_policy = name.startswith("policy")
+    is_policy = any(name.startswith("policy") for name in changes)
     was_reporting = isinstance(opened, Site) and is_policy and reports_to_coordinator(opened)
-    opened.settings_file.changed(change)  # validate it before it is audited
-    given = change[name] if isinstance(change[name], dict) else {}
-    values = change | {f"{name}.{key}": each for key, each in given.items()}
+    opened.settings_file.changed(changes)  # validate them before they are audited
+    values = flattened(changes)
     if job := values.get("retraining.job"):
         from coordinator.retraining import read_retraining_job
 
         read_retraining_job(job, opened.home)
-    audited = "..." if "test_patient_ids" in name + value else without_password(value)[:256]
-    opened.audit.record("setting_changed", name=name, value=audited, by=current_user())
-    opened.settings_file.change(change)
-    when = "when the daemon is next started" if opened.settings.needs_restart(name) else "at once"
-    say(f"Set {name}. It takes effect {when}.")
+    for name, value in changes.items():
+        text = value if isinstance(value, str) else json.dumps(value, default=str)
+        audited = "..." if "test_patient_ids" in name + text else without_password(text)[:256]
+        opened.audit.record("setting_changed", name=name, value=audited, by=by)
+    opened.settings_file.change(changes)
+    for name in changes:
+        is_later = opened.settings.needs_restart(name)
+        when = "when the daemon is next started" if is_later else "at once"
+        say(f"{'Unset' if changes[name] is None else 'Set'} {name}. It takes effect {when}.")
     if isinstance(opened, Site) and is_policy:
-        if name == "policy.min_cohort" and opened.settings.policy.min_cohort < _SMALL_COHORT:
+        if "policy.min_cohort" in values and opened.settings.policy.min_cohort < _SMALL_COHORT:
             warn("What is computed from so few patients can reveal much about each of them.")
         if opened.approvals.acceptance() and (problem := policy_acceptance_problem(opened)):
             warn(f"{problem} To accept it, run `densa policy accept`.")
@@ -84,10 +94,10 @@ def set_(
     ):
         if (path := values.get(key)) and not exists(path):
             warn(f"This user finds no {path}. Routine backups fail until it is there.")
-    if name == "retention.days" and change[name]:
+    if days := values.get("retention.days"):
         warn(
             "Within the hour, the daemon deletes every study that it received more than "
-            f"{change[name]} days ago."
+            f"{days} days ago."
         )
 
 

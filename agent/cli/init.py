@@ -34,17 +34,15 @@ def init(
     ] = None,
 ) -> None:
     """Create a site's home directory."""
+    from agent.home.settings.new_site import NEW_SITE_SETTINGS
     from agent.home.site import Site
-    from inference.validation_report import NEW_HOME_SENSITIVITY
 
     settings = {
         "site": site,
         "dicom.port": dicom_port,
         "dicom.pacs": pacs or [],
         "http.port": http_port,
-        "screening.synthetic_2d": True,
-        "validation.min_sensitivity": NEW_HOME_SENSITIVITY,
-        "policy.evaluate_models_on_test": True,
+        **NEW_SITE_SETTINGS,
     }
     created = Site.create(home, settings, split_key)
     say(f"Wrote {created.settings_file.path}. Start the site with `densa serve`.")

@@ -17,6 +17,7 @@ from agent.cli import (
     backup,
     bench,
     config,
+    container,
     coordinator,
     demo,
     doctor,
@@ -94,6 +95,7 @@ _GROUPS = {
     "token": token,
     "user": user,
     "config": config,
+    "container": container,
     "coordinator": coordinator,
     "study": study_experiments,
 }

@@ -10,7 +10,7 @@ class AlertCode(ExplainedCode):
 
     DAEMON_FAULT = (
         "daemon_fault",
-        "Under systemd it is restarted within two minutes. Otherwise, restart it.",
+        "A service or a container restarts it within two minutes. Otherwise, restart it.",
     )
     DATABASE_DAMAGED = (
         "database_damaged",

@@ -1,7 +1,9 @@
 """Open a coordinator's home: its settings, database and stores."""
 
+from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from typing import Any
 
 import coordinator.schema
 import enrollment.schema
@@ -79,8 +81,10 @@ class CoordinatorHome(CoordinatorStores):
             )
 
     @classmethod
-    def create(cls, home: Path, address: str) -> "CoordinatorHome":
+    def create(
+        cls, home: Path, address: str, values: Mapping[str, Any] | None = None
+    ) -> "CoordinatorHome":
         settings = SettingsFile(home / layout.COORDINATOR_SETTINGS, CoordinatorSettings)
-        with layout.creating_home(settings, {"address": address}):
+        with layout.creating_home(settings, {"address": address, **(values or {})}):
             CertificateAuthority(home / layout.KEYS).create()
         return cls(home)

@@ -56,8 +56,12 @@ class DaemonState(FrozenModel):
 
 def read_daemon_state(home: HomeWithSettings[HomeSettings]) -> DaemonState:
     """Return an empty state while no daemon is running."""
+    return read_state_in_lock(home.lock)
+
+
+def read_state_in_lock(path: Path) -> DaemonState:
     for _ in range(_READ_ATTEMPTS):
-        if (content := lock.read_state(home.lock)) is None:
+        if (content := lock.read_state(path)) is None:
             return DaemonState()
         if not content.startswith("{"):  # an earlier release's coordinator writes only its fault
             return DaemonState(fault=content)

@@ -22,6 +22,17 @@ MAX_BYTES = 256 << 10
 Settings = TypeVar("Settings", bound=HomeSettings)
 
 
+def flattened(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Replace each table by its keys, named as in ``dicom.port``."""
+    flat: dict[str, Any] = {}
+    for name, value in values.items():
+        if isinstance(value, dict) and "." not in name:
+            flat |= {f"{name}.{key}": each for key, each in value.items()}
+        else:
+            flat[name] = value
+    return flat
+
+
 class SettingsFile(Generic[Settings]):
     def __init__(self, path: Path, kind: type[Settings]) -> None:
         self.path = path
@@ -54,8 +65,12 @@ class SettingsFile(Generic[Settings]):
                     self._last = stamp, self._last[1]
         return self._last[1] if self._last else self.load()
 
+    def stated(self) -> dict[str, Any]:
+        """The values that the file itself has, unchecked, and named as in ``dicom.port``."""
+        return flattened(self._toml(self._read()))
+
     def changed(self, changes: Mapping[str, Any]) -> bytes:
-        """Return the file's content with these values, named as in ``dicom.port``."""
+        """Return the file's content with these values, named as in ``dicom.port``. None unsets."""
         import tomlkit
 
         if self.path.exists():
@@ -69,7 +84,10 @@ class SettingsFile(Generic[Settings]):
             table = document.setdefault(section, tomlkit.table()) if section else document
             if not key or not isinstance(table, dict):
                 raise InputError(f"{name} is not a setting.", "See `densa config show`.")
-            table[key] = value
+            if value is None:
+                table.pop(key, None)
+            else:
+                table[key] = value
         text = tomlkit.dumps(document)
         self._parse(text)
         return text.encode()

@@ -1,0 +1,1 @@
+"""What a container does in place of the installer and of systemd."""
