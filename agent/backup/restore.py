@@ -107,8 +107,9 @@ def restore_backup(
                 stage, home, unpacked, summary, withdrawals, revocations, by
             )
             shutil.rmtree(stage / LATER_STATE_DIR, ignore_errors=True)
-            # No later erasure would reach the features in the folder that is set aside.
-            shutil.rmtree(home / layout.FEATURES, ignore_errors=True)
+            # No later erasure would reach these in the folder that is set aside.
+            for folder in (layout.FEATURES, layout.UPLOADS):
+                shutil.rmtree(home / folder, ignore_errors=True)
             _commit(home, stage, request, restored)
         _, restored = _swap_in_restored_home(home)
         return restored

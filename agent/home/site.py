@@ -71,7 +71,7 @@ class Site:
         self.keys = self.home / layout.KEYS
         self.lock = self.home / layout.LOCK
         self.scratch = self.home / "scratch"
-        self.uploads_folder = self.scratch / "uploads"
+        self.uploads_folder = self.home / layout.UPLOADS
         self.db = layout.open_database(self.home, _SCHEMAS)
         self.scratch.mkdir(mode=0o700, exist_ok=True)
         self.buffered_audit = BufferedAuditLog(self.db)

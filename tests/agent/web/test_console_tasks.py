@@ -61,6 +61,12 @@ def _upload(page, name, content):
     _press(page, "Upload and check")
 
 
+def _too_large(folder):
+    with (path := folder / "large.csv").open("wb") as file:
+        file.truncate((uploads.MAX_UPLOAD_MB + 2) << 20)
+    return path
+
+
 def _started_by(site):
     return {each["details"]["by"] for each in site.audit.entries("operation_started")}
 
@@ -78,6 +84,12 @@ def test_an_export_is_checked_with_its_options_imported_and_deleted(browser, tmp
         expect(page.get_by_role("heading", name="Tasks")).to_be_visible()
         inspect(page, "tasks")
         _press(page, "Import labels", "link")
+        expect(page.get_by_role("heading", name="Upload an export")).to_be_visible()
+        field, large = page.get_by_label("File", exact=True), _too_large(tmp_path)
+        page.wait_for_load_state()
+        field.set_input_files(large)
+        assert "larger than 100 MB" in field.evaluate("field => field.validationMessage")
+        large.unlink()
         _upload(page, f"Planted {MARKUP}.csv", "\r\n".join(rows).encode("cp1252"))
         expect(page.get_by_text("is not text in the encoding")).to_be_visible()
         page.get_by_label("Text encoding").select_option("cp1252")
@@ -106,12 +118,10 @@ def test_an_export_is_checked_with_its_options_imported_and_deleted(browser, tmp
 
 
 def test_an_upload_works_without_javascript_and_does_not_outlast_a_crash(browser, tmp_path):
-    with (large := tmp_path / "large.csv").open("wb") as file:
-        file.truncate((uploads.MAX_UPLOAD_MB + 2) << 20)
     with _site(tmp_path) as north:
         page = _operator(browser, north, java_script_enabled=False)
         _press(page, "Import labels", "link")
-        page.get_by_label("File", exact=True).set_input_files(large)
+        page.get_by_label("File", exact=True).set_input_files(_too_large(tmp_path))
         _press(page, "Upload and check")
         expect(page.get_by_text("The file is larger than 100 MB")).to_be_visible()
         _press(page, "Back to the page", "link")

@@ -11,7 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agent.backfill.progress import backfill_progress
-from agent.backup.create import unstaged_files
+from agent.backup.create import create_backup
+from agent.backup.restore import restore_backup
 from agent.daemon.http import serve_http
 from agent.labels import uploads
 from agent.labels.export_options import ExportOptions
@@ -19,6 +20,7 @@ from agent.web.app import create_app
 from agent.web.console.tasks.index import ROUTERS
 from birads.errors import NotFoundError
 from enrollment.scopes import Role
+from tests.support.backups import SECRET
 from tests.support.browser import PASSWORD, Visitor
 from tests.support.daemons import densa_in_process, eventually, free_port
 from tests.support.images import enter
@@ -114,8 +116,7 @@ def test_an_upload_is_private_and_only_its_report_outlasts_the_import(site):
     paths = [site.uploads_folder, *site.uploads_folder.rglob("*")]
     assert {stat.S_IMODE(each.stat().st_mode) & 0o077 for each in paths} == {0}
     assert uploads.find_upload(site.uploads_folder, "user another") is None
-    held = holders(site.home, "PLANTED")
-    assert (len(held), {*held} & {*map(str, unstaged_files(site.home))}) == (2, set())
+    assert len(holders(site.home, "PLANTED")) == 2, "the file, and its name"
     assert (_run(site, upload, True).report.labels, densities(site)) == (1, {})
     assert (_run(site, upload, False).is_imported, densities(site)) == (True, {"HERE": "b"})
     assert holders(site.home, "PLANTED") == []
@@ -132,6 +133,15 @@ def test_time_and_an_erasure_remove_an_upload(site):
     enter(site, "HERE", "P")
     densa_in_process("erase", "P", "--yes", "--home", site.home)
     assert holders(site.home, "PLANTED") == []
+
+
+def test_a_backup_holds_no_upload_and_a_restore_sets_none_aside(site, tmp_path):
+    _keep(site)
+    backup = create_backup(site, tmp_path / "backup", SECRET, pictures=True, by="test").path
+    site.db.close()
+    for home in (tmp_path / "another", site.home):
+        restore_backup(backup, SECRET, home, replace=True, ledgers=[], by="test")
+        assert holders(home, "PLANTED") == []
 
 
 def test_a_workbook_is_known_by_its_name(site, tmp_path):
