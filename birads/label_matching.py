@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 
 from birads.codes import ExplainedCode
+from birads.density import Density
 from birads.label import Label, LabelSource, current_labels_by_source
 from birads.patient_matching import (
     STUDY_DATE_DAYS,
@@ -103,6 +104,11 @@ class LabelMatch:
     race: str | None = None
     conflict: LabelConflict | None = None
     accepted: Sequence[LabelCandidate] = ()
+
+    @property
+    def density(self) -> Density | None:
+        """The category of the label that counts."""
+        return self.chosen.label.density if self.chosen else None
 
 
 def match_labels(study: StudyToMatch, candidates: Sequence[LabelCandidate]) -> LabelMatch:

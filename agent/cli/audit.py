@@ -14,6 +14,8 @@ from birads.errors import DensaError, InputError
 
 app = typer.Typer(invoke_without_command=True)
 
+_MAX_LISTED = 10
+
 EventsOption = Annotated[
     list[str] | None,
     typer.Option(
@@ -71,7 +73,7 @@ def list_(
         return
     say(f"{'Entry':>6}  {'Time':29}  {'Event':18}  Details")
     for entry in entries:
-        details = json.dumps(entry["details"])
+        details = json.dumps(_abridged(entry["details"]))
         say(f"{entry['id']:6}  {entry['at']}  {entry['event']:18}  {details}")
 
 
@@ -95,6 +97,15 @@ def verify(
     say("The audit log's hash chain is intact.")
     if audit.head():
         say(f"Its newest hash is {audit.head()}")
+
+
+def _abridged(details: object) -> object:
+    """Count a long list of references, as an export leaves. --json has all of them."""
+    if isinstance(details, dict) and isinstance(studies := details.get("studies"), list):
+        return (
+            details | {"studies": f"{len(studies):,} studies"} if studies[_MAX_LISTED:] else details
+        )
+    return details
 
 
 def _match_event_names(patterns: list[str], known: list[str]) -> list[str]:

@@ -61,6 +61,11 @@ def _print_trace(study: "StudyTrace", *, has_destination: bool) -> None:
     if study.label_conflict:
         say(study.label_conflict.sentence)
     say("")
+    if study.shown_at:
+        say(
+            f"Its density was first shown, exported or sent at {format_timestamp(study.shown_at)}. "
+            "`densa audit --accession NUMBER` says to whom."
+        )
     if study.pending:
         say(f"A result is still to come. DICOM objects waiting to be decoded: {study.arriving}.")
     elif not study.deliveries and has_destination:

@@ -10,6 +10,7 @@ from agent.delivery.standing_result import standing_result
 from agent.delivery.stores import DeliveryStores
 from birads.dates import parse_date
 from birads.density import Density
+from birads.label_matching import LabelMatch
 from birads.patient_matching import PatientEvidence, are_of_several_patients
 from birads.result import Result
 from store.site.patients import PatientIndex
@@ -25,7 +26,11 @@ class PatientStudy:
     accession: str | None
     day: date | None
     result: Result
-    label: Density | None
+    labels: LabelMatch
+
+    @property
+    def label(self) -> Density | None:
+        return self.labels.density
 
 
 def prior_studies(site: DeliveryStores, uid: str, limit: int = MAX_FOUND) -> list[PatientStudy]:
@@ -78,5 +83,6 @@ def _iter_studies(site: DeliveryStores, uid: str, before: str) -> Iterator[Patie
         if are_of_one_patient(site.patients, uid, line.uid) and (
             result := standing_result(site, line.uid)
         ):
-            day, label = parse_date(line.study_date), site.label_matches.density(line.uid)
-            yield PatientStudy(line.uid, line.reference, line.accession, day, result, label)
+            day, joined = parse_date(line.study_date), site.label_matches.study(line.uid)
+            labels = joined.labels if joined else LabelMatch(())
+            yield PatientStudy(line.uid, line.reference, line.accession, day, result, labels)

@@ -100,7 +100,8 @@ def _outbound_data(settings: SiteSettings, membership: Membership | None) -> dic
         if address:
             recipients.setdefault(f"{name} ({address})", []).append(what)
     recipients[f"Readers with a token or an account ({settings.http.url})"] = [
-        "results; in the console also rendered images, and patients' names if they are kept"
+        "results and labels; in the console also rendered images, "
+        "and patients' names if they are kept"
     ]
     return recipients
 

@@ -141,7 +141,7 @@ def _why_unpaired(study: LabelledStudy) -> StudyOutcome | None:
         return StudyOutcome.PENDING
     if study.result.density is None:
         return StudyOutcome.NOT_ASSESSED
-    if study.labels.chosen and study.labels.chosen.label.density:
+    if study.labels.density:
         return None
     return StudyOutcome.LABEL_CONFLICT if study.labels.conflict else StudyOutcome.UNLABELLED
 
@@ -149,8 +149,7 @@ def _why_unpaired(study: LabelledStudy) -> StudyOutcome | None:
 def _pair(
     site: ComparisonStores, study: LabelledStudy, equipment: Equipment, *, is_trained_on: bool
 ) -> _Pair:
-    result, chosen, independent = study.result, study.labels.chosen, study.labels.independent
-    label = chosen.label.density if chosen else None
+    result, label, independent = study.result, study.labels.density, study.labels.independent
     assert study.person
     assert result.density
     assert label

@@ -12,14 +12,11 @@ from agent.results.agreement import (
     Comparison,
     GroupFigures,
     StudyOutcome,
-    measure_served_agreement,
 )
-from agent.results.stores import ComparisonStores
 from agent.terminal import format_percent
 from birads.density import Density
 from birads.manifest import intended_use_notice
 from birads.metrics import Agreement
-from birads.period import Period
 from birads.plurals import count_of
 from coordinator.report.document import (
     FEW_PATIENTS,
@@ -60,11 +57,6 @@ _LABELLED_EXPLANATION = (
     "with it, and a model does better on patients that it was trained on. So these figures are "
     "probably too good."
 )
-
-
-def agreement_page(site: ComparisonStores, period: Period, by: str) -> bytes:
-    """Measure and render. ``by`` names the reader in the audit log."""
-    return render_agreement_page(measure_served_agreement(site, period, by))
 
 
 def render_agreement_page(report: AgreementReport) -> bytes:

@@ -11,7 +11,7 @@ from agent.results.current_label import CurrentLabel
 from agent.results.feed_cursor import NOW, cursor_position, new_cursor
 from agent.results.labelled_studies import LabelledStudy, load_labelled_studies
 from agent.results.stores import ResultStores
-from agent.results.visibility import BulkChannel, Disclosure, mask_if_withheld, record_disclosures
+from agent.results.visibility import Disclosure, ReadChannel, mask_if_withheld, record_disclosures
 from birads.frozen_model import FrozenModel
 from birads.reasons import Reason
 from birads.result import Result
@@ -75,7 +75,7 @@ def read_changes(site: ResultStores, cursor: str | None, limit: int, by: str) ->
             for each in current
             if each.study and each.change.result
         ]
-        record_disclosures(site, disclosures, by, BulkChannel.FEED)
+        record_disclosures(site, disclosures, by, ReadChannel.FEED)
         return ChangePage(
             changes=[each.change for each in current],
             cursor=new_cursor(site.audit, position),

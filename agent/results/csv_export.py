@@ -12,7 +12,8 @@ from agent.home.audit_events import RESULTS_EXPORTED
 from agent.results.labelled_studies import Equipment, LabelledStudy, studies_of_period
 from agent.results.stores import ComparisonStores
 from agent.results.training_overlap import training_overlap
-from agent.results.visibility import BulkChannel, Disclosure, mask_if_withheld, record_disclosures
+from agent.results.visibility import Disclosure, ReadChannel, mask_if_withheld, record_disclosures
+from birads.cautions import cautions_of
 from birads.density import Density
 from birads.period import Period
 from birads.reasons import Reason
@@ -106,7 +107,7 @@ def export_results(
         for start in range(0, len(disclosures), _SHOWN_PER_TRANSACTION):
             time.sleep(YIELD_SECONDS if start else 0)
             batch = disclosures[start : start + _SHOWN_PER_TRANSACTION]
-            record_disclosures(site, batch, by, BulkChannel.EXPORT)
+            record_disclosures(site, batch, by, ReadChannel.EXPORT)
     return ExportSummary(
         studies=len(disclosures),
         labelled=counts["labelled"],
@@ -124,7 +125,7 @@ def _study_cells(study: LabelledStudy, equipment: Equipment) -> dict[str, object
     return {
         "accession_number": study.record.accession,
         "study_instance_uid": study.record.uid,
-        "label": chosen and chosen.label.density,
+        "label": study.labels.density,
         "label_source": chosen and chosen.label.source,
         "label_influenced": chosen and chosen.influenced,
         "independent_label": independent and independent.density,
@@ -141,11 +142,13 @@ def _result_cells(result: Result) -> dict[str, object]:
         "status": result.status,
         "reason": result.reason,
         "density": result.density,
+        "score": result.score,
         "borderline": result.borderline,
+        "marks": " ".join(cautions_of(result)),
         "model": result.model and result.model.id,
         "revision": result.revision,
     }
     cells |= {f"probability_{name}": each for name, each in (result.probabilities or {}).items()}
     for side, breast in result.breasts.items():
-        cells |= {f"{side}_density": breast.density}
+        cells |= {f"{side}_density": breast.density, f"{side}_score": breast.score}
     return cells

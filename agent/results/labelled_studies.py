@@ -48,7 +48,9 @@ def load_labelled_studies(site: ResultStores, uids: Sequence[str]) -> list[Label
         studies = []
         for study in filter(None, map(listed.get, uids)):
             uid, match = study.record.uid, matches.get(study.record.uid)
-            result = (not study.has_work and study.latest) or standing_result(site, uid)
+            result = study.latest
+            if result is None or study.has_work or lacked_model(result):
+                result = standing_result(site, uid)
             assert result is not None
             studies.append(
                 LabelledStudy(study.record, result, match.labels, match.person, match.split)
@@ -68,13 +70,18 @@ def studies_of_period(
     uids = site.study_listing.of_period(period)
     for batch in (uids[start : start + _BATCH] for start in range(0, len(uids), _BATCH)):
         studies = load_labelled_studies(site, batch)
-        unscored = [each.record.uid for each in studies if lacked_model(each.result)]
+        unscored = [each.record.uid for each in studies if _may_need_scoring(each.result)]
         if unscored and site.models.serving_id():
             queue_reassessment(site, unscored)
             studies = load_labelled_studies(site, batch)
         headers = site.study_listing.headers(batch)
         for study in studies:
             yield study, _equipment(study.result, headers.get(study.record.uid, []))
+
+
+def _may_need_scoring(result: Result) -> bool:
+    """A study that lacked a model is pending once one serves, although nothing has queued it."""
+    return lacked_model(result) or (result.status == "pending" and result.revision > 0)
 
 
 def _equipment(result: Result, headers: list[ImageHeader]) -> Equipment:

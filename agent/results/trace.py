@@ -78,7 +78,10 @@ class TracedLabel:
 
 @dataclass(frozen=True)
 class StudyTrace:
-    """``arriving`` counts the objects that wait to be read. ``pending``: a result is to come."""
+    """``arriving`` counts the objects that wait to be read. ``pending``: a result is to come.
+
+    ``shown_at`` is when a density was first read, exported or sent.
+    """
 
     study_instance_uid: str
     accession_number: str | None
@@ -90,6 +93,7 @@ class StudyTrace:
     deliveries: list[TracedDelivery]
     labels: list[TracedLabel]
     label_conflict: LabelConflict | None
+    shown_at: str | None
 
 
 def trace_studies(site: ResultStores, number: str) -> list[StudyTrace]:
@@ -165,6 +169,7 @@ def _trace_study(site: ResultStores, uid: str) -> StudyTrace:
             for each in joined.history
         ],
         label_conflict=joined.conflict,
+        shown_at=site.studies.shown_at(uid),
     )
 
 

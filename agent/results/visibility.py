@@ -18,11 +18,12 @@ log = logging.getLogger(__name__)
 _STUDY_FIELDS = {"study_instance_uid", "accession_number", "study_date", "revision"}
 
 
-class BulkChannel(StrEnum):
+class ReadChannel(StrEnum):
     """A way to read many results at once. The audit log has it as ``via``."""
 
     EXPORT = "export"
     FEED = "feed"
+    HISTORY = "history"
 
 
 class Disclosure(NamedTuple):
@@ -48,8 +49,10 @@ def disclose_result(site: ResultStores, result: Result, by: str | None = None) -
     return disclose_results(site, [result], by)[0]
 
 
-def disclose_results(site: ResultStores, results: Sequence[Result], by: str | None) -> list[Result]:
-    """Every result passes here on its way to a reader."""
+def disclose_results(
+    site: ResultStores, results: Sequence[Result], by: str | None, via: ReadChannel | None = None
+) -> list[Result]:
+    """Every result that a reader waits for passes here."""
     shown = [mask_if_withheld(site, result) for result in results]
     try:
         site.studies.mark_shown(
@@ -58,13 +61,13 @@ def disclose_results(site: ResultStores, results: Sequence[Result], by: str | No
     except sqlite3.OperationalError as error:  # a full disk must not keep a reader waiting
         log.error("A result was shown, and that could not be recorded (%s).", error)
     audit_result_access(
-        site, [each.study_instance_uid for each in shown if each.status != "pending"], by
+        site, [each.study_instance_uid for each in shown if each.status != "pending"], by, via
     )
     return shown
 
 
 def record_disclosures(
-    site: ResultStores, disclosures: Sequence[Disclosure], by: str, via: BulkChannel
+    site: ResultStores, disclosures: Sequence[Disclosure], by: str, via: ReadChannel
 ) -> None:
     """Call it before masked results leave in bulk. Unlike a lookup, they wait for the record."""
     with site.db.transaction():
@@ -73,10 +76,15 @@ def record_disclosures(
         site.audit.record(RESULT_READ, studies=references, by=by, via=via)
 
 
-def audit_result_access(site: ResultStores, uids: Sequence[str | None], by: str | None) -> None:
+def audit_result_access(
+    site: ResultStores, uids: Sequence[str | None], by: str | None, via: ReadChannel | None = None
+) -> None:
     """An upload that is not stored has no reference."""
     if uids:
         studies = (site.studies.get(uid or "") for uid in uids)
         site.buffered_audit.record(
-            RESULT_READ, studies=[each and each.reference for each in studies], by=by
+            RESULT_READ,
+            studies=[each and each.reference for each in studies],
+            by=by,
+            **({"via": via} if via else {}),
         )

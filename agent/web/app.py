@@ -9,7 +9,7 @@ from fastapi import FastAPI
 from fastapi.middleware.cors import CORSMiddleware
 
 from agent.home.site import Site
-from agent.web import changes, metrics, operations, predictions, problems, studies
+from agent.web import changes, history, metrics, operations, predictions, problems, studies
 from agent.web.authentication import TokenCheck
 from agent.web.console.site import add_console
 from agent.web.console.tasks import label_import
@@ -70,6 +70,6 @@ def create_app(
             allow_private_network=True,
             expose_headers=["Retry-After"],
         )
-    for module in (predictions, studies, changes, operations, metrics):
+    for module in (predictions, studies, history, changes, operations, metrics):
         app.include_router(module.router)
     return app

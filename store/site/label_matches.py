@@ -95,7 +95,7 @@ class LabelMatchStore:
     def density(self, uid: str) -> Density | None:
         """Return the category of the label that counts for a study."""
         study = self.study(uid)
-        return study.labels.chosen.label.density if study and study.labels.chosen else None
+        return study.labels.density if study else None
 
     def studies(self, uids: Collection[str] | None = None) -> Iterator[JoinedStudy]:
         """Yield every study that has a patient, or these, ordered by UID, from one snapshot."""

@@ -64,7 +64,11 @@ class StudyStore:
         return list(self._db.stream("SELECT study_uid, accession FROM accessions"))
 
     def was_shown(self, uid: str) -> bool:
-        return bool(self._db.value("SELECT shown_at FROM studies WHERE uid = ?", [uid]))
+        return bool(self.shown_at(uid))
+
+    def shown_at(self, uid: str) -> str | None:
+        moment: str | None = self._db.value("SELECT shown_at FROM studies WHERE uid = ?", [uid])
+        return moment
 
     def mark_shown(self, *uids: str) -> None:
         """Record that a density for these studies has reached a reader, or is about to."""

@@ -7,7 +7,7 @@ from sklearn.metrics import cohen_kappa_score
 from agent.labels.reader_category import set_reader_label
 from agent.privacy.research_opt_out import opt_out_patient
 from agent.results.agreement import measure_served_agreement
-from agent.results.agreement_report import agreement_page
+from agent.results.agreement_report import render_agreement_page
 from birads.density import Density
 from birads.header import Acquisition
 from birads.period import Period
@@ -119,7 +119,7 @@ def test_every_study_is_accounted_for(site, model):
     # The label from before the result was shown, and then the reader's.
     assert report.independent.overall.agreement.confusion[1] == [0, 1, 0, 0]
     assert report.labelled.overall.agreement.confusion[0] == [0, 1, 0, 0]
-    text = agreement_page(site, Period(), "test").decode()
+    text = render_agreement_page(report).decode()
     assert all(each in text for each in ("no_usable_image", "Bell", "probably too good"))
 
 

@@ -156,9 +156,28 @@ def test_a_readers_label_makes_a_study_trainable(running, tmp_path):
     assert "densa_studies_labelled 1.0" in running.http.get("/metrics").text
 
 
+def test_the_feed_and_the_history_give_a_studys_result(running, tmp_path):
+    def changes(cursor):
+        return running.http.get("/v1/changes", params={"cursor": cursor})
+
+    images = study("FED", PatientID="a/b&c 1")
+    cursor, uid = changes("now").json()["cursor"], images[0].StudyInstanceUID
+    running.send(save(images[:1], tmp_path))
+    entry = {"result": running.result(uid), "label": None}
+    found = changes(cursor).json()["changes"]
+    assert [each["result"] for each in found if uid in str(each)] == [entry["result"]]
+    by_id = running.http.get("/v1/history", params={"patient_id": "a/b&c 1"})
+    assert by_id.json() == running.http.get(f"/v1/studies/{uid}/history").json()
+    assert by_id.json() == {"studies": [entry]}
+    assert "not a cursor" in _problem(changes(""), 422)
+    assert "restored" in _problem(changes("1-1-1-0123456789abcdef"), 410)
+    assert "500" in _problem(running.http.get("/v1/changes?limit=501"), 422)
+    assert "a/b" not in running.log.read_text()
+
+
 def test_every_route_but_health_needs_a_token(running):
     paths = running.http.get("/openapi.json").json()["paths"]
-    assert len(paths) == 9
+    assert len(paths) == 11
     for headers in ({}, {"Authorization": "Bearer wrong"}, {"Authorization": "Basic eDp5"}):
         with httpx.Client(base_url=running.http.base_url, headers=headers, trust_env=False) as http:
             for path, methods in paths.items():

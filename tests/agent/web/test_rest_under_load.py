@@ -226,6 +226,10 @@ include-path = "/v1/studies"  # a placeholder ID and an impossible date are refu
 checks.positive_data_acceptance.expected-statuses = ["200", "401", "422"]
 
 [[operations]]
+include-path = "/v1/history"  # a placeholder ID is refused
+checks.positive_data_acceptance.expected-statuses = ["200", "401", "422"]
+
+[[operations]]
 include-path = "/v1/changes"  # only a cursor that the site has handed out is valid
 checks.positive_data_acceptance.expected-statuses = ["200", "401", "410", "422"]
 
