@@ -28,7 +28,7 @@ _TEMPERATURE_PRIOR_WEIGHT = 20
 def category_probabilities(scores: ArrayLike, calibration: Calibration) -> Floats:
     """Return the four categories' probabilities for each score."""
     margin = np.asarray(scores, np.float64)[..., None] - np.array(calibration.cut_points)
-    return _ordinal_probabilities(margin / calibration.temperature)
+    return ordinal_probabilities(margin / calibration.temperature)
 
 
 def cumulative_logits(distribution: Floats) -> Floats:
@@ -37,7 +37,7 @@ def cumulative_logits(distribution: Floats) -> Floats:
     return np.asarray(np.log(above.clip(_SMALLEST) / below.clip(_SMALLEST)))
 
 
-def _ordinal_probabilities(logits: Floats) -> Floats:
+def ordinal_probabilities(logits: Floats) -> Floats:
     """The last axis has the log odds of lying above each cut point."""
     above = 0.5 + 0.5 * np.tanh(logits / 2)
     return np.asarray(0.0 - np.diff(above, prepend=1.0, append=0.0))
@@ -145,6 +145,6 @@ def _log_likelihoods(counts: Floats, cut_points: tuple[float, ...], temperatures
     """Return the histogram's log-likelihood at each temperature."""
     grades, bins = counts.nonzero()
     margins = _BIN_CENTRES[bins, None] - np.array(cut_points)
-    probabilities = _ordinal_probabilities(margins / temperatures[:, None, None])
+    probabilities = ordinal_probabilities(margins / temperatures[:, None, None])
     of_labels = probabilities[:, np.arange(len(bins)), grades]
     return np.asarray((counts[grades, bins] * np.log(of_labels + 1e-6)).sum(axis=1))

@@ -29,6 +29,11 @@ class Density(StrEnum):
         """The sentence that the US FDA prescribes for a report."""
         return _DESCRIPTIONS[self]
 
+    @property
+    def singular_description(self) -> str:
+        """The sentence for one breast, which the FDA's Alternative Standard 26 allows."""
+        return self.description.replace("breasts are", "breast is")
+
 
 GRADES = len(Density)
 

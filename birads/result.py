@@ -90,3 +90,7 @@ class Result(FrozenModel):
 def count_views(images: Iterable[ImageResult]) -> int:
     """Count the views that were used. A view that was repeated counts once."""
     return len({(image.laterality, image.view) for image in images if image.used})
+
+
+def kinds_used(images: Iterable[ImageResult]) -> list[ImageKind]:
+    return sorted({image.kind for image in images if image.used and image.kind})

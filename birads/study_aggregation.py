@@ -8,11 +8,11 @@ from birads.calibration import Floats, category_probabilities
 from birads.cohort import Cohort, served_images, studies_of
 from birads.density import GRADES, Density
 from birads.density_score import density_score
+from birads.few_views import widen
 from birads.header import Laterality
 from birads.manifest import Calibration, DenseThreshold
 
 DEFAULT_DENSE_THRESHOLD = DenseThreshold()
-USUAL_VIEWS = 4
 
 _BORDERLINE_MARGIN = 0.1
 
@@ -70,6 +70,28 @@ def breast_means(values: Floats, lateralities: Sequence[Laterality]) -> dict[Lat
     }
 
 
+def breast_distributions(
+    images: Floats,
+    views: Sequence[tuple[Laterality, str | None]],
+    dense_threshold: DenseThreshold = DEFAULT_DENSE_THRESHOLD,
+) -> dict[Laterality, Floats]:
+    """Return the probabilities that are served for each breast, given each image's side and view.
+
+    A view that was repeated counts once. If the views are unknown, each side has up to two.
+    """
+    sides = [side for side, _ in views]
+    count = len(
+        {(side, view or sides[:row].count(side) % 2) for row, (side, view) in enumerate(views)}
+    )
+    breasts = breast_means(images, sides)
+    for side, mean in breasts.items():
+        wider = widen(mean, count, dense_threshold.threshold)
+        # On a cut point itself, a rounding error could change the category.
+        if median_category(wider, dense_threshold) is median_category(mean, dense_threshold):
+            breasts[side] = wider
+    return breasts
+
+
 def denser_breast(
     breasts: dict[Laterality, Floats], dense_threshold: DenseThreshold = DEFAULT_DENSE_THRESHOLD
 ) -> Floats:
@@ -100,7 +122,12 @@ def study_distributions(
     cohort: Cohort, images: Floats, dense_threshold: DenseThreshold = DEFAULT_DENSE_THRESHOLD
 ) -> list[Floats]:
     """Aggregate the images' probabilities to those that would be served for each study."""
-    return [denser_breast(each, dense_threshold) for each in _breasts(cohort, images)]
+    views = [(each.laterality, each.view) for each in cohort]
+    studies = (
+        breast_distributions(images[rows], [views[row] for row in rows], dense_threshold)
+        for rows in served_images(cohort)
+    )
+    return [denser_breast(each, dense_threshold) for each in studies]
 
 
 def _breasts(cohort: Cohort, values: Floats) -> list[dict[Laterality, Floats]]:

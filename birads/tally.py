@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from birads.calibration import Floats
 from birads.cohort import Cohort, served_images
 from birads.density import GRADES, Density
-from birads.study_aggregation import breast_means, denser_breast
+from birads.study_aggregation import study_distributions
 
 BOOTSTRAP_SAMPLES = 1000
 SCORE_BINS = 128
@@ -67,16 +67,9 @@ def evaluation_units(
         studies = served_images(cohort)
         first = [images[0] for images in studies]
         rows = np.array(
-            [
-                denser_breast(
-                    breast_means(
-                        probabilities[positions], [cohort[each].laterality for each in positions]
-                    )
-                )
-                if level == "study"
-                else probabilities[positions].mean(axis=0)
-                for positions in studies
-            ]
+            study_distributions(cohort, probabilities)
+            if level == "study"
+            else [probabilities[positions].mean(axis=0) for positions in studies]
         )
     return EvaluationUnits(
         np.array(first), np.array([cohort[image].grade for image in first]), rows

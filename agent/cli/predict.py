@@ -50,7 +50,7 @@ def predict(
     if as_json:
         print_json(predictions.results)
     elif predictions.results:
-        header = ("Study", "Accession", "Images", "Density", "Detail")
+        header = ("Study", "Accession", "Images", "Density", "Score", "Detail")
         print_table(header, map(_result_row, predictions.results))
         say(bundle.manifest.notice)
     raise typer.Exit(1 if predictions.unreadable else 0)
@@ -61,8 +61,11 @@ def _result_row(result: "Result") -> tuple[str | None, ...]:
     density = str(result.density or "not assessed")
     if result.borderline:
         density += " (borderline)"
+    if result.few_views:
+        density += " (few views)"
+    score = None if result.score is None else f"{result.score:.2f}"
     if result.probabilities:
         detail = " ".join(f"{name}={share:.2f}" for name, share in result.probabilities.items())
     else:
         detail = " ".join(sorted({image.detail for image in result.images if image.detail}))
-    return result.study_instance_uid, result.accession_number, used, density, detail
+    return result.study_instance_uid, result.accession_number, used, density, score, detail

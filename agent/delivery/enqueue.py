@@ -6,6 +6,7 @@ import json
 from agent.delivery.hold_rules import hold_reason_for_new_result, hold_reason_for_withdrawal
 from agent.delivery.outbox_kinds import OutboxKind, delivery_job_kind, enabled_sop_classes
 from agent.delivery.stores import DeliveryStores
+from agent.delivery.summary_priors import replace_summaries_with_wrong_priors
 from birads.result import Result
 from store.site.hold_reasons import HoldReason
 from store.site.outbox import WITHDRAWAL, DeliveryState, OutboxEntry
@@ -18,6 +19,7 @@ def enqueue_result(site: DeliveryStores, result: Result, patient: str | None) ->
     """
     study = result.study_instance_uid
     assert study is not None
+    _check_summaries_that_list(site, study)
     patient_ids = site.patients.identities(patient) if patient else []
     orders = site.accessions.of_study(study) if patient else []
     due = [entry for entry in site.outbox.entries(study) if entry.is_due]
@@ -80,6 +82,13 @@ def enqueue_result(site: DeliveryStores, result: Result, patient: str | None) ->
     if not orders and (patient or (hold_reason and not filed_under)):
         # This entry is never sent. It lets `densa trace` show why.
         add_entry(OutboxKind.HL7_MESSAGE, patient, None, fingerprint, hold_reason)
+
+
+def _check_summaries_that_list(site: DeliveryStores, study: str) -> None:
+    """The study may now be another patient's, and so may the label of one with its number."""
+    numbers = site.accessions.of_study(study)
+    others = (uid for number in numbers for uid in site.studies.with_accession(number))
+    replace_summaries_with_wrong_priors(site, {study, *others})
 
 
 def _needs_new_entry(

@@ -17,10 +17,17 @@ from agent.delivery.outbox_kinds import OutboxKind, delivery_job_kind
 from agent.delivery.reassessment import queue_reassessment
 from agent.delivery.recipient_identity import identity_for_result, readdress_to_surviving_id
 from agent.delivery.stores import DeliveryStores
+from agent.delivery.summary_priors import (
+    are_still_hers,
+    fix_priors,
+    priors_for_summary,
+    replace_summary,
+)
 from agent.home.audit_events import RESULT_SENT
 from agent.home.job_kinds import JobKind
 from birads.errors import DensaError
 from birads.header import PatientStudyAttributes
+from birads.prior_density import PriorDensities
 from birads.reasons import Reason
 from birads.result import Result
 from store.queue import JobQueue, QueuedJob
@@ -37,6 +44,7 @@ class OutgoingResult:
     entry: OutboxEntry
     result: Result
     identity: PatientStudyAttributes
+    priors: PriorDensities
 
 
 class Transport(Protocol):
@@ -99,6 +107,7 @@ class DeliveryAttempt:
         self._site = site
         self._job = job
         self._outage = outage
+        self._priors: dict[OutboxEntry, PriorDensities] = {}
         self.error: DensaError | None = None
         """The latest refusal or failure."""
 
@@ -136,16 +145,29 @@ class DeliveryAttempt:
         if entry.kind == OutboxKind.HL7_MESSAGE and not entry.accession:
             site.outbox.hold(entry, HoldReason.NO_ACCESSION)
             return None
-        return OutgoingResult(entry, result, identity)
+        if entry.kind == OutboxKind.SECONDARY_CAPTURE:
+            self._priors[entry] = priors_for_summary(site, entry, result)
+        return OutgoingResult(entry, result, identity, self._priors.get(entry, PriorDensities()))
 
     def mark_sending(self, entry: OutboxEntry, sop_class: str) -> bool:
         """Call it when connected, just before sending. Send only if it returns True."""
-        return self._site.outbox.mark_sending(entry, sop_class)
+        site, priors = self._site, self._priors.get(entry)
+        with site.db.transaction():
+            if priors and not are_still_hers(site, entry, priors):
+                replace_summary(site, entry)
+                self.postpone()
+                return False
+            is_due = site.outbox.mark_sending(entry, sop_class)
+            if priors and is_due:
+                fix_priors(site, entry, priors)
+            return is_due
 
     def record_sent(self, entry: OutboxEntry, to: str) -> None:
         """The peer has acknowledged the entry."""
         site = self._site
         study = site.studies.get(entry.study_uid)
+        listed = self._priors.get(entry, PriorDensities()).listed
+        priors = [found.reference for e in listed if (found := site.studies.get(e.study_uid))]
         with site.db.transaction():
             site.outbox.mark_sent(entry)
             if entry.is_withdrawal:  # another study of this order may have had a result there
@@ -160,6 +182,7 @@ class DeliveryAttempt:
                 revision=entry.revision,
                 kind=entry.kind,
                 to=to,
+                **({"priors": priors} if priors else {}),
             )
 
     def record_refusal(self, entry: OutboxEntry, error: DensaError) -> None:

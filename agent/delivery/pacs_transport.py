@@ -87,10 +87,12 @@ def _build_document(site: DeliveryStores, outgoing: OutgoingResult) -> ResultDoc
         instance=SopInstance(sop_class, entry.series_uid, entry.sop_uid),
         made_at=datetime.fromisoformat(entry.created_at).astimezone(),
         device_uid=device_uid,
+        priors=outgoing.priors,
         replaced=[
             ReplacedResult(
                 SopInstance(each.sop_class, each.series_uid, each.sop_uid),
                 site.studies.result(each.study_uid, each.revision),
+                each.has_wrong_prior,
             )
             for each in site.outbox.entries(entry.study_uid)
             if each.kind == entry.kind and each.id < entry.id and each.may_have_arrived

@@ -47,17 +47,22 @@ def patient_history(site: DeliveryStores, uid: str) -> list[PatientStudy]:
 def are_of_one_patient(patients: PatientIndex, study: str, other_study: str) -> bool:
     """Whether two studies are of one woman, by the rule for the images of one study.
 
-    A merge overrules the names and birth dates of its two IDs, unless several women share one.
+    A merge overrules the names and birth dates of its two IDs. If several women have had one of
+    the IDs, both studies must state the same name and birth date.
     """
     patient, other = patients.of_study(study), patients.of_study(other_study)
     if patient is None or other is None or other not in patients.identities(patient):
         return False
-    pairs = product(patients.evidence(patient, study), patients.evidence(other, other_study))
-    differing = [pair for pair in pairs if _differ(pair)]
-    if not differing:
-        return True
-    is_merge = all(one.number != another.number for one, another in differing)
-    return is_merge and not any(_differ(patients.evidence(each)) for each in (patient, other))
+    pairs = [*product(patients.evidence(patient, study), patients.evidence(other, other_study))]
+    if study != other_study and any(_differ(patients.evidence(each)) for each in {patient, other}):
+        return any(
+            one.name
+            and one.birth_dates
+            and (one.name, one.birth_dates) == (two.name, two.birth_dates)
+            for one, two in pairs
+        )
+    # The same number under two issuers is linked without a merge.
+    return not any(one.number == two.number and _differ([one, two]) for one, two in pairs)
 
 
 def _differ(evidence: Sequence[PatientEvidence]) -> bool:

@@ -16,6 +16,7 @@ from store.site.accessions import AccessionStore
 from store.site.identities import IdentityStore
 from store.site.images import ImageStore
 from store.site.label_matches import LabelMatchStore
+from store.site.listed_priors import ListedPriorStore
 from store.site.outbox import Outbox
 from store.site.patients import PatientIndex
 from store.site.restored_studies import RestoredStudies
@@ -56,6 +57,7 @@ class DeliveryStores(DicomClientHome, ReassessmentStores, Protocol):
     restored_studies: RestoredStudies
     worklist: WorklistIndex
     label_matches: LabelMatchStore
+    listed_priors: ListedPriorStore
 
     @property
     def keyed_fraction(self) -> Callable[[bytes], float]: ...

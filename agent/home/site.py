@@ -35,6 +35,7 @@ from store.site.identities import IdentityStore
 from store.site.images import ImageStore
 from store.site.label_matches import LabelMatchStore
 from store.site.labels import LabelStore
+from store.site.listed_priors import ListedPriorStore
 from store.site.message_counts import MessageCounts
 from store.site.outbox import Outbox
 from store.site.patients import PatientIndex, PatientKeys
@@ -102,6 +103,7 @@ class Site:
         self.disk_growth = DiskGrowth(self.db)
         self.identities = IdentityStore(self.db)
         self.outbox = Outbox(self.db)
+        self.listed_priors = ListedPriorStore(self.db)
         self.backfills = BackfillStore(self.db)
         self.labels = LabelStore(self.db, self.withdrawals, self.home / "import.lock")
         self.label_matches = LabelMatchStore(self.db)

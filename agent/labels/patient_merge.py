@@ -3,6 +3,7 @@
 from itertools import product
 
 from agent.delivery.recipient_identity import keep_surviving_id
+from agent.delivery.summary_priors import replace_summaries_with_wrong_priors
 from agent.home.job_kinds import JobKind
 from agent.labels.stores import LabelStores
 from agent.privacy.contributions import withdraw_from_jobs
@@ -57,6 +58,8 @@ def unmerge_patients(site: LabelStores, *given: PatientId) -> None:
         site.audit.record("patients_unmerged")
         for patient in (one, other):
             _reassess_mixed_studies(site, patient)
+            studies = site.worklist.of_patients(site.patients.identities(patient))
+            replace_summaries_with_wrong_priors(site, studies)
             for each in site.patients.identities(patient):  # results went under the wrong ID
                 for study in site.outbox.readdressed_studies(each):
                     site.queue.put(JobKind.ASSESS, study, Priority.LIVE)

@@ -11,6 +11,7 @@ from birads import calibration, study_aggregation
 from birads.dates import parse_date
 from birads.decoded_image import DecodedImage
 from birads.density import Density
+from birads.few_views import USUAL_VIEWS
 from birads.header import ImageHeader, ImageSource, Laterality
 from birads.patient_matching import PatientEvidence, are_of_several_patients
 from birads.plausibility import recipe_misses_breast
@@ -185,17 +186,17 @@ def _not_assessed_reason(images: list[ScoredImage]) -> Reason | None:
 def _assessed_result(
     images: list[ScoredImage], model: Model, common_fields: dict[str, Any]
 ) -> Result:
-    results, distributions, sides = [], [], []
+    results, distributions, views = [], [], []
     for image in images:
         distribution = None
         if image.score is not None and image.header and image.header.acquisition.laterality:
             fitted = model.manifest.calibration_for(image.source)
             distribution = calibration.category_probabilities(image.score, fitted)
             distributions.append(distribution)
-            sides.append(image.header.acquisition.laterality)
+            views.append((image.header.acquisition.laterality, image.header.acquisition.view))
         results.append(_image_result(image, image.reason, distribution))
-    breasts = study_aggregation.breast_means(np.array(distributions), sides)
     dense_line = model.manifest.dense_line
+    breasts = study_aggregation.breast_distributions(np.array(distributions), views, dense_line)
     deciding = study_aggregation.denser_breast(breasts, dense_line)
     density = study_aggregation.median_category(deciding, dense_line)
     return Result(
@@ -206,7 +207,7 @@ def _assessed_result(
         dense=density.dense,
         borderline=study_aggregation.is_borderline(deciding, dense_line),
         probabilities=_probabilities_by_category(deciding),
-        description=density.description,
+        description=density.description if len(breasts) > 1 else density.singular_description,
         breasts={
             _BREASTS[side]: BreastResult(
                 density=study_aggregation.median_category(each, dense_line),
@@ -216,7 +217,7 @@ def _assessed_result(
             for side, each in breasts.items()
         },
         images=tuple(results),
-        few_views=count_views(results) < study_aggregation.USUAL_VIEWS,
+        few_views=count_views(results) < USUAL_VIEWS,
     )
 
 

@@ -4,12 +4,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from agent.home.settings.schema import SiteSettings
+from birads.cautions import Caution
 from birads.header import ImageHeader, ImageKind, ImageSource
 from birads.result import ImageWarning, Result
 from inference.registry import ModelRegistry
 from inference.validation_report import ValidationReport
-
-UNVALIDATED_DEVICE_NOTICE = "The model was not validated on this device."
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,7 @@ def flag_unvalidated_sources(
     )
     is_new_device = any("unvalidated_device" in image.warnings for image in images)
     kinds = {image.kind for image in images if image.kind and "unvalidated_kind" in image.warnings}
-    notices = [UNVALIDATED_DEVICE_NOTICE] if is_new_device else []
+    notices = [Caution.UNVALIDATED_DEVICE.sentence] if is_new_device else []
     if kinds:
         names = " or ".join(kind.display_name for kind in sorted(kinds))
         where = "" if is_new_device else " from this device"

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from agent.delivery.reassessment import queue_reassessment
+from agent.delivery.standing_result import awaits_serving_model
 from agent.home.job_kinds import JobKind
 from agent.results.stores import ResultStores
 from birads.density import Density
@@ -122,6 +124,9 @@ def _trace_study(site: ResultStores, uid: str) -> StudyTrace:
     arriving, queued = site.spool.waiting(uid), site.queue.holds(JobKind.ASSESS, uid)
     study, revisions = site.studies.get(uid), site.studies.revisions(uid)
     latest = revisions[-1][1] if revisions else None
+    if latest and awaits_serving_model(site, latest):
+        queue_reassessment(site, [uid])
+        queued = True
     joined = found.labels if (found := site.label_matches.study(uid)) else LabelMatch(())
     return StudyTrace(
         study_instance_uid=uid,

@@ -103,8 +103,8 @@ def _overall_impression(document: ResultDocument) -> Dataset:
     for side, breast in result.breasts.items():
         name = report_content.breast_finding(side)
         findings.append(_impression(document, name, breast.density, _OPTIONAL))
-        probabilities = report_content.probability_comment(breast.probabilities)
-        lines.insert(-1, f"{name}: category {breast.density}. {probabilities}")
+        scores = report_content.score_comment(breast)
+        lines.insert(-1, f"{name}: category {breast.density}. {scores}")
     return _code(
         _CONTAINS,
         "111017",

@@ -12,6 +12,7 @@ from pydicom.dataset import Dataset
 
 from birads.decoded_image import DecodedImage
 from birads.header import RESULT_MANUFACTURER, PatientStudyAttributes
+from birads.prior_density import PriorDensities
 from birads.result import ImageResult, Result
 
 _TYPE_3 = ("IssuerOfPatientID", "StudyDescription")
@@ -33,6 +34,7 @@ class SopInstance:
 class ReplacedResult:
     instance: SopInstance
     result: Result
+    has_wrong_prior: bool = False
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,7 @@ class ResultDocument:
     made_at: datetime
     device_uid: str
     replaced: Sequence[ReplacedResult] = ()
+    priors: PriorDensities = PriorDensities()  # noqa: RUF009
 
     @property
     def sources(self) -> list[SourceImage]:
@@ -79,7 +82,17 @@ class ResultDocument:
             return None
         previous = self.replaced[-1].result
         finding = f"density {previous.density.upper()}" if previous.density else "not assessed"
-        return f"Revision {self.result.revision} replaces revision {previous.revision} ({finding})."
+        note = f"Revision {self.result.revision} replaces revision {previous.revision} ({finding})."
+        if not self.replaced[-1].has_wrong_prior:
+            return note
+        warning = "The last summary listed an earlier density that may be another patient's."
+        return warning if previous.revision == self.result.revision else f"{note} {warning}"
+
+    @property
+    def ordinal(self) -> int:
+        """The revision, or more if one was sent twice, so that the newest has the highest."""
+        revisions = [self.result.revision, *(each.result.revision for each in self.replaced)]
+        return self.result.revision + len(revisions) - len(set(revisions))
 
     def stamp(self, dataset: Dataset, title: str) -> Dataset:
         """Add the patient and study attributes unchecked, since PACS matches its own values."""

@@ -5,7 +5,7 @@ from pydicom.sr.coding import Code
 
 from birads.cautions import cautions_of
 from birads.density import Density
-from birads.result import Probabilities
+from birads.result import BreastResult, Result, kinds_used
 from dicom_bridge.results.document import ResultDocument
 
 COMPOSITION = Code("129715009", "SCT", "Breast composition")
@@ -36,17 +36,18 @@ def study_comments(document: ResultDocument) -> list[str]:
         if result.borderline:
             comments.append("This is a borderline case.")
         comments += [f"Caution: {each.sentence}" for each in cautions_of(result)]
-        if kinds := sorted({each.kind for each in result.images if each.used and each.kind}):
+        if kinds := kinds_used(result.images):
             comments.append(f"Kind of image: {', '.join(each.display_name for each in kinds)}.")
     else:
         comments = [f"Not assessed ({result.reason}). {result.detail}"]
         comments += sorted({each.detail or "" for each in result.images} - {"", result.detail})
-    comments += filter(
-        None, [probability_comment(result.probabilities), document.replacement_note, result.notice]
-    )
+    comments += filter(None, [score_comment(result), document.replacement_note, result.notice])
     return comments
 
 
-def probability_comment(probabilities: Probabilities | None) -> str:
-    shares = ", ".join(f"{name} {share:.0%}" for name, share in (probabilities or {}).items())
-    return f"Model probabilities: {shares}." if shares else ""
+def score_comment(finding: Result | BreastResult) -> str:
+    if not finding.probabilities:
+        return ""
+    shares = ", ".join(f"{name} {share:.0%}" for name, share in finding.probabilities.items())
+    score = "" if finding.score is None else f" Score {finding.score:.2f}, from 0 (a) to 3 (d)."
+    return f"Model probabilities: {shares}.{score}"

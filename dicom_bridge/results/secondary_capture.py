@@ -16,11 +16,11 @@ def build_secondary_capture(document: ResultDocument) -> Dataset:
     image.SOPClassUID, image.SOPInstanceUID = instance.sop_class, instance.sop_uid
     image.StudyInstanceUID = document.result.study_instance_uid
     image.SeriesInstanceUID = instance.series_uid
-    image.SeriesNumber, image.InstanceNumber = SERIES_NUMBER + document.result.revision, 1
+    image.SeriesNumber, image.InstanceNumber = SERIES_NUMBER + document.ordinal, 1
     image.Modality, image.ConversionType = "OT", "WSD"
     image.ImageType = ["DERIVED", "SECONDARY"]
     image.ImageLaterality, image.PatientOrientation = "U", None
-    image.BurnedInAnnotation = "YES"  # the small images keep any text that the originals have
+    image.BurnedInAnnotation = "YES"
     image.WindowCenter, image.WindowWidth = 128, 256
     used = [each.instance for each in document.sources if each.result.used and each.instance]
     if used:

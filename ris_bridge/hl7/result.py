@@ -1,14 +1,16 @@
 """A result as an ORU^R01, from which a reporting system can prefill its report."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
+from birads.cautions import cautions_of
 from birads.dates import parse_date
 from birads.header import PatientStudyAttributes
 from birads.reasons import Reason
-from birads.result import Result
+from birads.result import Result, count_views, kinds_used
 from ris_bridge.categories import SNOMED
 from ris_bridge.hl7.fields import DENSITY_CODE, SNOMED_DENSITY_CODE, parse_field_name
 from ris_bridge.hl7.segment_writer import (
@@ -95,12 +97,16 @@ def _time(day: str, time: str = "") -> str:
 
 
 def _observations(result: Result) -> list[dict[int, FieldValue]]:
-    def local(code: str, name: str, value: str, kind: str = "ST") -> dict[int, FieldValue]:
-        return {2: kind, 3: (code, name, "L"), 5: value}
-
     if result.density:
         category = result.density
-        value = (SNOMED[category], category.description, "SCT", category.value, "", "L")
+        value = (
+            SNOMED[category],
+            result.description or category.description,
+            "SCT",
+            category.value,
+            "",
+            "L",
+        )
         density: dict[int, FieldValue] = {2: "CWE", 3: _DENSITY, 5: value}
     else:
         # HL7 table 0085: W posts the original as wrong, as one sent for the wrong patient is.
@@ -108,14 +114,38 @@ def _observations(result: Result) -> list[dict[int, FieldValue]]:
     sentence = result.description or f"Density not assessed. {result.detail}"
     return [
         density,
-        local("DENSA-TEXT", "Sentence for the report", sentence, "TX"),
+        _local("DENSA-TEXT", "Sentence for the report", sentence, "TX"),
         *(
-            local(f"DENSA-{side.upper()}", f"Density of the {side} breast", breast.density.value)
+            _local(f"DENSA-{side.upper()}", f"Density of the {side} breast", breast.density.value)
             for side, breast in result.breasts.items()
         ),
-        local("DENSA-BORDERLINE", "Borderline", "Y" if result.borderline else "N"),
-        local("DENSA-STUDY", "Study Instance UID", result.study_instance_uid or ""),
-        local("DENSA-REVISION", "Revision", str(result.revision), "NM"),
-        local("DENSA-MODEL", "Model", result.model.id if result.model else ""),
-        local("DENSA-NOTICE", "Notice", result.notice, "TX"),
+        _local("DENSA-BORDERLINE", "Borderline", "Y" if result.borderline else "N"),
+        _local("DENSA-STUDY", "Study Instance UID", result.study_instance_uid or ""),
+        _local("DENSA-REVISION", "Revision", str(result.revision), "NM"),
+        _local("DENSA-MODEL", "Model", result.model.id if result.model else ""),
+        _local("DENSA-NOTICE", "Notice", result.notice, "TX"),
+        *_evidence(result),
     ]
+
+
+def _evidence(result: Result) -> Iterator[dict[int, FieldValue]]:
+    """These come last and are not coded, so the earlier segments keep their places."""
+    if result.score is not None:
+        yield _local("DENSA-SCORE", "Density score, 0 (a) to 3 (d)", f"{result.score:.2f}", "NM")
+    for side, breast in result.breasts.items():
+        if breast.score is not None:
+            name = f"Density score of the {side} breast"
+            yield _local(f"DENSA-SCORE-{side.upper()}", name, f"{breast.score:.2f}", "NM")
+    if result.density:
+        yield _local("DENSA-VIEWS", "Views used", str(count_views(result.images)), "NM")
+    if kinds := kinds_used(result.images):
+        yield _local("DENSA-KIND", "Kind of image", ", ".join(kinds))
+    if cautions := cautions_of(result):
+        yield _local(
+            "DENSA-CAUTION", "Cautions", " ".join(each.sentence for each in cautions), "TX"
+        )
+        yield _local("DENSA-CAUTION-CODES", "Codes of the cautions", ", ".join(cautions))
+
+
+def _local(code: str, name: str, value: str, kind: str = "ST") -> dict[int, FieldValue]:
+    return {2: kind, 3: (code, name, "L"), 5: value}

@@ -14,6 +14,8 @@ from store.site.studies import StudyStore
 
 WITHDRAWAL = "withdrawal"
 """The fingerprint of a message that takes a result back from an order that its study has left."""
+WRONG_PRIOR = "wrong prior"
+"""The fingerprint of a summary that lists an earlier density which may be another patient's."""
 MAY_HAVE_ARRIVED = (
     f"(state IN ('sending', 'sent', 'unconfirmed') OR hold_reason IS '{HoldReason.DUE_AT_BACKUP}')"
 )
@@ -66,6 +68,10 @@ class OutboxEntry:
     @property
     def is_withdrawal(self) -> bool:
         return self.fingerprint == WITHDRAWAL
+
+    @property
+    def has_wrong_prior(self) -> bool:
+        return self.fingerprint == WRONG_PRIOR
 
     @property
     def explanation(self) -> str | None:
@@ -134,6 +140,11 @@ class Outbox:
 
     def supersede(self, entry: OutboxEntry) -> None:
         self._stop_sending(entry, DeliveryState.SUPERSEDED, None)
+
+    def mark_wrong_prior(self, entry: OutboxEntry) -> None:
+        """The entry is not offered again, and the study's next assessment replaces it."""
+        self.supersede(entry)
+        self._db.execute("UPDATE outbox SET gist = ? WHERE id = ?", [WRONG_PRIOR, entry.id])
 
     def _stop_sending(
         self, entry: OutboxEntry, state: DeliveryState, reason: HoldReason | None

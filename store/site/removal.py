@@ -11,6 +11,7 @@ from birads.result import Result
 from store.database import Database, Row, timestamp
 from store.site.accessions import AccessionStore
 from store.site.citations import Citations
+from store.site.listed_priors import ListedPriorStore
 from store.site.outbox import MAY_HAVE_ARRIVED
 from store.site.pictures import PictureStore
 
@@ -126,8 +127,8 @@ class DataEraser:
     ) -> list[str]:
         """Remove images with all that was derived from them, and clear the further ``studies``.
 
-        Return the studies that remain: those with someone else's images, and those whose result was
-        sent under someone else and must be withdrawn there.
+        Return the studies that remain: those with someone else's images, those whose result was
+        sent under someone else and must be withdrawn there, and those whose summary lists one.
         """
         with self._db.transaction():
             citing = {row["study_uid"] for each in images for row in citations.results_citing(each)}
@@ -135,7 +136,9 @@ class DataEraser:
             for uid in studies:
                 own = [each for each in images if each["study_uid"] == uid]
                 self._remove_images(uid, own + self._images(_WITHOUT_PATIENT, [uid]))
-            return [uid for uid in sorted(studies | citing) if self._clear_results(uid)]
+            cleared = studies | citing
+            listing = ListedPriorStore(self._db).erase(cleared) - cleared
+            return [*filter(self._clear_results, sorted(cleared)), *sorted(listing)]
 
     def remove_emptied_studies(self, keep_references: Collection[str]) -> int:
         """Remove the studies that `erase_images` emptied, once their withdrawals are delivered.

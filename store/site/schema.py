@@ -600,3 +600,26 @@ def _label_authors_name_search(db: Database) -> None:
             coalesce(name, ''), coalesce(json_extract(body, '$.attributes.PatientID'), ''));
         CREATE INDEX identities_search ON identities (kept_at, search_terms);
     """)
+
+
+@migrations(name="016_listed_priors")
+def _listed_priors(db: Database) -> None:
+    db.executescript("""
+        CREATE TABLE prior_lists (
+            entry INTEGER PRIMARY KEY REFERENCES outbox ON DELETE CASCADE,
+            total INTEGER NOT NULL
+        );
+        CREATE TABLE listed_priors (
+            id INTEGER PRIMARY KEY,
+            entry INTEGER NOT NULL REFERENCES prior_lists ON DELETE CASCADE,
+            study_uid TEXT NOT NULL REFERENCES studies ON DELETE CASCADE,
+            day TEXT,
+            status TEXT NOT NULL,
+            revision INTEGER NOT NULL,
+            density TEXT,
+            score REAL,
+            label TEXT
+        );
+        CREATE INDEX listed_priors_entry ON listed_priors (entry);
+        CREATE INDEX listed_priors_study ON listed_priors (study_uid);
+    """)

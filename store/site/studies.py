@@ -9,9 +9,9 @@ from birads.dates import parse_date
 from birads.density import Density
 from birads.density_score import density_score
 from birads.errors import newer_format_error
+from birads.few_views import USUAL_VIEWS
 from birads.reasons import Reason
 from birads.result import Result, count_views
-from birads.study_aggregation import USUAL_VIEWS
 from store.database import Database, Row, timestamp
 from store.site.row_counts import row_counts
 

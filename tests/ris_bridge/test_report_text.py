@@ -59,6 +59,7 @@ def test_the_texts_marked_exact_are_all_read(form):
     ("language", "text", "expected"),
     [
         *(("en", density.description, density) for density in Density),
+        *(("en", density.singular_description, density) for density in Density),
         ("de", "ACR 2", "b"),
         ("fr", "ACR 2", "not_stated"),
         ("de", "B/2", "b"),

@@ -220,9 +220,8 @@ def test_each_device_is_served_and_exported_with_its_own_head(site, bundle, deco
         (score,), _ = session.run(None, {"images": as_batch(model.prepare(image.picture)[None])})
         fitted = json.loads(out.with_suffix(".onnx.json").read_text())["calibration"]
         dense = 1 / (1 + np.exp((fitted["cut_points"][1] - score) / fitted["temperature"]))
-        assert result.probabilities["a"] + result.probabilities["b"] == pytest.approx(
-            1 - dense, rel=0.01, abs=1e-7
-        )
+        shares = result.images[0].probabilities
+        assert shares["a"] + shares["b"] == pytest.approx(1 - dense, rel=0.01, abs=1e-7)
         assert score == pytest.approx(model.score(image.picture, ImageSource(device)), abs=1e-4)
         assert abs(score - model.score(image.picture)) > 1e-3
     refused = densa_in_process(
@@ -424,9 +423,11 @@ def test_a_borderline_mark_names_the_boundary_that_set_it(distribution, near):
 
 def test_a_report_counts_the_errors_across_the_dense_threshold_that_are_marked():
     cohort = [
-        Example(f"{at}", f"{at}", f"{at}", "L", grade) for at, grade in enumerate([1, 1, 2, 2, 0])
+        Example(f"{at}", f"{at}", f"{at}", side, grade)
+        for at, grade in enumerate([1, 1, 2, 2, 0])
+        for side in "LLRR"
     ]
-    dense = np.array([0.6, 0.9, 0.7, 0.3, 0.05])
+    dense = np.repeat([0.6, 0.9, 0.7, 0.3, 0.05], 4)
     rows = np.column_stack([0 * dense, 1 - dense, dense, 0 * dense])
     marks = CohortPredictions(cohort, rows, DenseThreshold(borderline_odds=3)).figures().borderline
     assert (marks.marked, marks.errors, marks.caught) == (3, 3, 2)

@@ -86,8 +86,7 @@ def test_two_women_with_one_id_are_kept_apart(site):
     with pytest.raises(ConflictError, match="one of her studies"):
         _by_id(site, ANNA.id)
     assert _by_study(site, annas) == ["ANNA"]
-    with pytest.raises(ConflictError):
-        _by_study(site, assessed(site, "NAMELESS", woman=Woman(ANNA.id)))
+    assert _by_study(site, assessed(site, "NAMELESS", woman=Woman(ANNA.id))) == ["NAMELESS"]
 
 
 def test_a_study_of_two_patients_is_in_nobodys_history(site):
