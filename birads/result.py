@@ -92,5 +92,11 @@ def count_views(images: Iterable[ImageResult]) -> int:
     return len({(image.laterality, image.view) for image in images if image.used})
 
 
+def study_advice(result: Result) -> str | None:
+    """What a result without a usable image says beyond the reasons of its images."""
+    reason = Reason.NO_USABLE_IMAGE
+    return result.detail if result.reason is reason and result.detail != reason.sentence else None
+
+
 def kinds_used(images: Iterable[ImageResult]) -> list[ImageKind]:
     return sorted({image.kind for image in images if image.used and image.kind})

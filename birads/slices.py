@@ -24,8 +24,8 @@ def min_slices(image: Acquisition) -> int | None:
     """How many such images of one view in one series are a volume. None if no number is."""
     if may_be_slice(image):
         return 2
-    is_suspect = image.synthetic_2d or image.image_type == ("DERIVED", "PRIMARY")
-    return _MORE_THAN_TILES_AND_REPEATS if is_suspect else None
+    is_bare = tuple(filter(None, image.image_type)) == ("DERIVED", "PRIMARY")
+    return _MORE_THAN_TILES_AND_REPEATS if image.synthetic_2d or is_bare else None
 
 
 def find_slices(headers: Iterable[ImageHeader | None]) -> set[str]:

@@ -1,10 +1,13 @@
 """What `densa predict` and `densa inspect` share. Both work on files and need no site."""
 
+from collections.abc import Iterable
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+from agent.terminal import say
 
 if TYPE_CHECKING:
     from dicom_bridge.decoding.pool import DecoderPool
@@ -33,3 +36,10 @@ def open_decoders(admit: list[OptionalKind] | None) -> "DecoderPool":
 
     screening = EligibilitySettings.model_validate({kind.value: True for kind in admit or ()})
     return DecoderPool(screening=lambda: screening)
+
+
+def suggest_admit(reasons: Iterable[str | None]) -> None:
+    """These reasons speak of a site's settings, which a command on files does not read."""
+    found = set(reasons)
+    if options := [f"--admit {kind}" for kind in OptionalKind if kind in found]:
+        say(f"This command reads no settings. To admit such images, give {' '.join(options)}.")

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from agent.cli.file_options import AdmitOption, PathsArgument, open_decoders
+from agent.cli.file_options import AdmitOption, PathsArgument, open_decoders, suggest_admit
 from agent.cli.options import JsonOption
 from agent.terminal import print_json, print_table
 
@@ -43,3 +43,4 @@ def inspect(
         for file in files
     )
     print_table(("File", "Side", "View", "Kind", "Eligible"), rows)
+    suggest_admit(file.reason for file in files)

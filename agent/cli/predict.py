@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from agent.cli.file_options import AdmitOption, PathsArgument, open_decoders
+from agent.cli.file_options import AdmitOption, PathsArgument, open_decoders, suggest_admit
 from agent.cli.options import JsonOption
 from agent.terminal import print_json, print_table, say, warn
 
@@ -53,11 +53,17 @@ def predict(
         header = ("Study", "Accession", "Images", "Density", "Score", "Detail")
         print_table(header, map(_result_row, predictions.results))
         say(bundle.manifest.notice)
+        suggest_admit(image.reason for each in predictions.results for image in each.images)
     raise typer.Exit(1 if predictions.unreadable else 0)
 
 
 def _result_row(result: "Result") -> tuple[str | None, ...]:
+    from birads.header import ImageKind
+    from birads.result import kinds_used, study_advice
+
     used = f"{sum(image.used for image in result.images)} of {len(result.images)}"
+    if (kinds := kinds_used(result.images)) and kinds != [ImageKind.TRUE_2D]:
+        used += f" ({', '.join(each.display_name for each in kinds)})"
     density = str(result.density or "not assessed")
     if result.borderline:
         density += " (borderline)"
@@ -67,5 +73,6 @@ def _result_row(result: "Result") -> tuple[str | None, ...]:
     if result.probabilities:
         detail = " ".join(f"{name}={share:.2f}" for name, share in result.probabilities.items())
     else:
-        detail = " ".join(sorted({image.detail for image in result.images if image.detail}))
+        reasons = sorted({image.detail for image in result.images if image.detail})
+        detail = study_advice(result) or " ".join(reasons)
     return result.study_instance_uid, result.accession_number, used, density, score, detail

@@ -1,5 +1,6 @@
 """The sensitivity of each release, the variance of its noise, and the model that comes of them."""
 
+from dataclasses import replace
 from math import erfc, exp, sqrt
 
 import numpy as np
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 
 from birads.cohort import Example
 from birads.errors import DensaError
+from birads.header import ImageKind
 from birads.manifest import Calibration
 from birads.split import Split
 from federation import ridge
@@ -74,6 +76,37 @@ def test_the_worst_patient_moves_a_release_by_the_sensitivity_and_no_more(releas
     public = PublicValues(PROJECTION, np.zeros(DIMENSIONS), 1.0, HEAD, CUTS)
     moved = _moved_by(release, added, np.full((40, WIDTH), 1e6), public)
     assert 0.999 < moved <= SENSITIVITY
+
+
+def _with_synthetic_views(examples, rows):
+    """Every second patient also has a synthetic view, with the features of her true one."""
+    twins = [replace(each, kind=ImageKind.SYNTHETIC_2D) for each in examples[::2]]
+    return examples + twins, np.vstack([rows, rows[::2]])
+
+
+@pytest.mark.parametrize("release", Release)
+def test_a_second_kind_of_image_adds_no_weight_to_its_patient(release):
+    examples, rows = _patients(20, 1)
+    both, both_rows = _with_synthetic_views(examples, rows)
+    public = PublicValues(PROJECTION, rows.mean(axis=0) @ PROJECTION, 10.0, HEAD, CUTS)
+    alone = clipped_sum(release, _features(examples, rows), public)
+    assert clipped_sum(release, _features(both, both_rows), public) == pytest.approx(alone)
+
+
+def test_a_synthetic_view_is_trained_on_with_a_share_of_its_patients_weight():
+    """In a private job and in an ordinary one."""
+    examples, rows = _patients(20, 1)
+    both, both_rows = _with_synthetic_views(examples, rows)
+    both_rows[len(rows) :] += 2
+    rows[::2] += 1
+    public = PublicValues(PROJECTION, rows.mean(axis=0) @ PROJECTION, 10.0, HEAD, CUTS)
+    private, expected = (
+        clipped_sum(Release.MOMENTS, _features(*each), public)
+        for each in ((both, both_rows), (examples, rows))
+    )
+    assert private == pytest.approx(expected, abs=1e-5)
+    sums = ridge.cohort_sums(both, [(slice(None), both_rows)], WIDTH)
+    assert sums["xx"][-1] == pytest.approx([*rows.sum(axis=0), 20])
 
 
 @settings(max_examples=60, derandomize=True, deadline=None, database=None)

@@ -15,6 +15,7 @@ from agent.pipeline.predict import predict_files
 from birads.cohort import patient_weights, served_images
 from birads.header import ImageKind
 from birads.split import Split
+from dicom_bridge.results.summary_page import Page
 from inference.bundle import Bundle
 from inference.model import Model
 from store.queue import Priority
@@ -23,7 +24,7 @@ from store.site.spool import Arrival
 from tests.support.daemons import RunningSite, densa_in_process, densa_json, eventually
 from tests.support.images import another, save, slices, study, synthetic, today
 from tests.support.recount import assert_counts_are_right
-from tests.support.ris import label
+from tests.support.ris import inbox, label
 
 BTO = uid.BreastTomosynthesisImageStorage
 
@@ -98,6 +99,7 @@ def test_what_may_be_a_first_slice_from_pacs_is_not_trained_on_yet(
         ({"SOPClassUID": BTO}, 2, {None}),
         ({"ManufacturerModelName": "another"}, 5, {"2d"}),
         ({"ManufacturerModelName": "another"}, 6, {None}),
+        ({"ManufacturerModelName": "another", "ImageType": ["DERIVED", "PRIMARY", ""]}, 6, {None}),
     ],
 )
 def test_predict_and_inspect_count_the_files_of_a_series(
@@ -128,6 +130,55 @@ def test_a_study_of_volumes_says_what_to_route(local_site, manufacturer, advice)
     assert (result.reason, advice in result.detail) == ("no_usable_image", True)
     not_admitted = synthetic(study()[0])
     assert "route" not in local_site.take([not_admitted]).detail
+
+
+@pytest.mark.slow
+def test_predict_names_the_kind_the_option_and_the_view_to_route(bundle, tmp_path):
+    def printed(*arguments):
+        return " ".join(densa_in_process(*arguments, tmp_path).stdout.split())
+
+    volume = study("VOLUME", SOPClassUID=BTO, NumberOfFrames=50, Manufacturer="GE")[0]
+    save([synthetic(study()[0]), volume], tmp_path)
+    refused = printed("predict", "--model", bundle)
+    assert "(V-Preview)" in refused
+    assert "give --admit synthetic_2d." in refused
+    assert "give --admit synthetic_2d." in printed("inspect")
+    admitted = printed("predict", "--model", bundle, "--admit", "synthetic_2d")
+    assert ("1 of 1 (synthetic 2D)" in admitted, "--admit" in admitted) == (True, False)
+
+
+def test_pacs_and_the_ris_are_told_the_kind_and_the_view_to_route(
+    tomosynthesis_site, pacs, monkeypatch
+):
+    drawn, draw = [], Page.text
+
+    def record(page, at, text, *arguments, **options):
+        drawn.append(text)
+        draw(page, at, text, *arguments, **options)
+
+    def outputs(images):
+        """The text of the summary image, the SR and the ORU."""
+        for each in (drawn, pacs, ris):
+            each.clear()
+        tomosynthesis_site.take(images)
+        tomosynthesis_site.deliver()
+        tomosynthesis_site.deliver_to_ris()
+        (report,) = (each for each in pacs if each.Modality == "SR")
+        texts = [each.value for each in report.iterall() if each.keyword == "TextValue"]
+        return " ".join(drawn), " ".join(texts), *ris
+
+    monkeypatch.setattr(Page, "text", record)
+    with inbox() as ris:
+        tomosynthesis_site.site.settings_file.change({"results.ris": ris.address})
+        picture, report, message = outputs([synthetic(today()[0])])
+        assert "synthetic 2D" in drawn
+        assert "Kind of image: synthetic 2D." in report
+        assert "Kind of image^L||synthetic_2d|" in message
+        for text in (picture, report, message):
+            assert "not validated on this kind of image" in text
+        volume = today("VOLUME", SOPClassUID=BTO, NumberOfFrames=50, Manufacturer="SIEMENS")
+        for text in outputs(volume[:1]):
+            assert "Have PACS route the synthetic 2D view (Insight 2D)" in text
 
 
 def test_slices_that_an_earlier_release_stored_are_set_aside(
