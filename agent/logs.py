@@ -15,6 +15,7 @@ _ExcInfo = tuple[type[BaseException], BaseException, TracebackType | None] | tup
 
 PACKAGES = ("agent", "coordinator", "dicom_bridge", "experiments", "federation", "inference")
 
+_DICOM_LIBRARIES = ("pydicom", "pynetdicom", "dicomweb_client")
 _PRIORITIES = {logging.DEBUG: 7, logging.INFO: 6, logging.WARNING: 4}
 
 
@@ -54,10 +55,10 @@ def configure_logging(level: int) -> None:
     for package in PACKAGES:
         logging.getLogger(package).setLevel(level)
     # These quote attributes and request lines.
-    for library in ("pydicom", "pynetdicom", "uvicorn.access", "python_multipart"):
+    for library in (*_DICOM_LIBRARIES, "uvicorn.access", "python_multipart", "urllib3"):
         logging.getLogger(library).propagate = False
         logging.getLogger(library).addHandler(logging.NullHandler())
-    warnings.filterwarnings("ignore", module="pydicom|pynetdicom")
+    warnings.filterwarnings("ignore", module="|".join(_DICOM_LIBRARIES))
     warnings.filterwarnings("ignore", "The 'alias' attribute")  # FastAPI's, at each first body
     # Flower sets its own level and handler when it is imported. A filter outlasts that.
     flower = logging.getLogger("flwr")

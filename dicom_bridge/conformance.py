@@ -13,9 +13,11 @@ from dicom_bridge import views
 from dicom_bridge.decoding.pool import TIME_LIMIT_SECONDS
 from dicom_bridge.decoding.transfer_syntaxes import LOSSLESS_SYNTAXES, TRANSFER_SYNTAXES
 from dicom_bridge.decoding.worker import MAX_MEMORY
+from dicom_bridge.dicomweb import archive_session, http_session, receiver
+from dicom_bridge.dicomweb.archive import PAGE_SIZE
 from dicom_bridge.network import association, negotiation, pdu_reader, storage_scp
 from dicom_bridge.network.storage_scu import RESULT_SYNTAXES
-from dicom_bridge.query_retrieve import client
+from dicom_bridge.query_retrieve import archive, client
 from dicom_bridge.read import MAX_PIXELS
 from dicom_bridge.results import report_content, structured_report
 from dicom_bridge.screening import eligible_sop_classes
@@ -44,6 +46,7 @@ def _tables() -> dict[str, str]:
             ),
         ),
         "limits": _table(("Parameter", "Value"), _limits()),
+        "dicomweb": _table(("Parameter", "Value"), _dicomweb_limits()),
         "views": _table(
             ("Name", "SCT", "SRT, SNM3"), ((name, *codes) for name, codes in concepts.items())
         ),
@@ -94,12 +97,20 @@ def _limits() -> Iterable[Sequence[object]]:
     yield "Largest PDU, command or query answer taken", f"{pdu_reader.MAX_MESSAGE >> 20} MiB"
     yield "Time to connect, or to associate", f"{association.HANDSHAKE_SECONDS} s"
     yield "Silence before an association is aborted", f"{pdu_reader.IDLE_TIMEOUT_SECONDS} s"
-    yield "The same during C-MOVE and C-GET", f"{client.RETRIEVE_SECONDS} s"
+    yield "The same during C-MOVE, C-GET and WADO-RS", f"{archive.RETRIEVE_SECONDS} s"
     yield "Connections that may wait to associate", storage_scp.MAX_PENDING_CONNECTIONS
     yield "Longest UID taken in a command", f"{negotiation.MAX_UID_LENGTH} characters"
-    yield "Answers read of one C-FIND", f"{client.MAX_FIND_MATCHES:,}"
+    yield "Answers read of one C-FIND or QIDO-RS search", f"{archive.MAX_FIND_MATCHES:,}"
     yield "Pixels in an image that is decoded", f"{MAX_PIXELS:,}"
     yield "Time and memory to decode it", f"{TIME_LIMIT_SECONDS:.0f} s, {MAX_MEMORY >> 30} GiB"
+
+
+def _dicomweb_limits() -> Iterable[Sequence[object]]:
+    yield "Instances in a STOW-RS request or a WADO-RS response", f"{receiver.MAX_INSTANCES:,}"
+    yield "Their size together", f"{receiver.MAX_BODY_BYTES >> 30} GiB"
+    yield "Any other response from an archive", f"{http_session.MAX_ANSWER_BYTES >> 20} MiB"
+    yield "Matches asked for in a page of QIDO-RS", PAGE_SIZE
+    yield "Longest pause after a Retry-After", f"{archive_session.MAX_RETRY_AFTER_SECONDS:,} s"
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -8,6 +8,11 @@ class TokenScope(StrEnum):
     PREDICT = "predict"
     LABEL = "label"
     METRICS = "metrics"
+    STORE = "store"
+
+
+DEFAULT_SCOPES = (TokenScope.READ, TokenScope.PREDICT, TokenScope.LABEL, TokenScope.METRICS)
+"""What a site's token gets if none is named. The right to store images has to be asked for."""
 
 
 class Role(StrEnum):

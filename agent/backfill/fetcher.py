@@ -5,24 +5,16 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, nullcontext
 from datetime import datetime
-from functools import partial
 
 from agent.backfill.progress import backfill_free_bytes
 from agent.backfill.request import BackfillRequest, is_paused
+from agent.backfill.source import BackfillSource, backfill_source
 from agent.backfill.stores import BackfillStores
-from agent.delivery.pacs_route import route_to_pacs
 from birads.errors import DensaError
 from birads.time_window import TimeWindow
-from dicom_bridge.network.association import ScuConfig
 from dicom_bridge.network.store_handler import StoreHandler
 from dicom_bridge.query_retrieve import search
-from dicom_bridge.query_retrieve.client import (
-    QueryRetrieveError,
-    QueryRetrieveScu,
-    open_find_scu,
-    open_retrieve_scu,
-)
-from dicom_bridge.screening import eligible_sop_classes
+from dicom_bridge.query_retrieve.archive import PROBE_ACCESSION, Archive, QueryRetrieveError
 from runtime.backoff import backoff_seconds
 from store.site.backfills import BackfillRun, BackfillStudy, QueryState, StudyState
 
@@ -60,9 +52,9 @@ class BackfillWorker:
         site, run = self._site, self._site.backfills.latest()
         if run is None or not run.is_active or is_paused(site.shared_state, run):
             return False
-        settings = site.settings.backfill
-        if self._task != (run.id, settings):
-            self._task, self._not_before, self._failures = (run.id, settings), 0, 0
+        task = run.id, site.settings.backfill, site.settings.dicomweb
+        if self._task != task:
+            self._task, self._not_before, self._failures = task, 0, 0
         request = BackfillRequest.from_stored(run.request, "The backfill")
         if note := self._pause_reason(run, request):
             site.backfills.set_note(run, note)
@@ -70,11 +62,11 @@ class BackfillWorker:
         if time.monotonic() < self._not_before or self._is_busy():
             return False
         try:
-            route = route_to_pacs(site, request.pacs or settings.pacs or "", tls=settings.tls)
+            source = backfill_source(site, request, self._intake, self._syntaxes)
             if run.state == "searching":
-                self._search(run, request, route)
+                self._search(run, request, source)
             elif site.spool.count() < MAX_SPOOL_BACKLOG:
-                self._fetch_next(run, request, route)
+                self._fetch_next(run, source)
             else:
                 return False
         except DensaError as error:
@@ -105,17 +97,17 @@ class BackfillWorker:
         rate = self._site.settings.backfill.studies_per_minute
         self._not_before, self._failures = started + 60 * studies / rate, 0
 
-    def _search(self, run: BackfillRun, request: BackfillRequest, route: ScuConfig) -> None:
+    def _search(self, run: BackfillRun, request: BackfillRequest, source: BackfillSource) -> None:
         backfills, started = self._site.backfills, time.monotonic()
         queries = backfills.queries(run.id, "waiting", _QUERIES_PER_ASSOCIATION)
         if not queries:
             backfills.advance(run.id, "done" if request.dry_run else "fetching")
             return
         largest = run.largest_answer
-        with open_find_scu(route) as archive:
+        with source.open_to_search() as archive:
             for number, text in queries.items():
                 query = search.StudyQuery.model_validate_json(text)
-                answer = self._ask(archive, query, route)
+                answer = self._ask(archive, query, source)
                 largest = max(largest, len(answer.studies))
                 self._record_response(run, number, query, answer, largest)
                 if not archive.is_open:
@@ -123,7 +115,7 @@ class BackfillWorker:
         self._succeeded(run, started, len(queries) / QUERIES_PER_STUDY)
 
     def _ask(
-        self, archive: QueryRetrieveScu, query: search.StudyQuery, route: ScuConfig
+        self, archive: Archive, query: search.StudyQuery, source: BackfillSource
     ) -> search.FindResponse:
         """Some PACS refuse a query that has too many matches, or a key that they lack. Others
         never answer it: that counts as a refusal the second time."""
@@ -133,10 +125,9 @@ class BackfillWorker:
             if not archive.is_open and self._lost != query:
                 self._lost = query
                 raise
-            with nullcontext(archive) if archive.is_open else open_find_scu(route) as probed:
-                probed.find(
-                    search.StudyQuery(accession="DENSA-PROBE")
-                )  # fails too if all queries do
+            with nullcontext(archive) if archive.is_open else source.open_to_search() as probed:
+                # This fails too if all queries do.
+                probed.find(search.StudyQuery(accession=PROBE_ACCESSION))
             return search.FindResponse([], cut_short=True)
 
     def _record_response(
@@ -166,14 +157,14 @@ class BackfillWorker:
                 outcome = "incomplete" if further is None else outcome
                 site.backfills.answer_query(run.id, number, outcome, largest)
 
-    def _fetch_next(self, run: BackfillRun, request: BackfillRequest, route: ScuConfig) -> None:
+    def _fetch_next(self, run: BackfillRun, source: BackfillSource) -> None:
         backfills, started = self._site.backfills, time.monotonic()
         study = next(iter(backfills.studies(run.id, "waiting", 1)), None)
         if study is None:
             backfills.advance(run.id, "done")
             return
         try:
-            backfills.record_attempt(run.id, study.uid, self._fetch(study.uid, request, route))
+            backfills.record_attempt(run.id, study.uid, self._fetch(study.uid, source))
         except QueryRetrieveError as error:
             state: StudyState = (
                 "waiting" if study.attempts + 1 < MAX_RETRIEVE_ATTEMPTS else "failed"
@@ -182,29 +173,22 @@ class BackfillWorker:
             raise
         self._succeeded(run, started, 1)
 
-    def _fetch(self, study: str, request: BackfillRequest, route: ScuConfig) -> StudyState:
-        settings = self._site.settings
-        method = request.method or settings.backfill.method
-        classes = eligible_sop_classes(settings.screening)
-        connect = partial(open_retrieve_scu, route, method, self._intake, classes, self._syntaxes)
+    def _fetch(self, study: str, source: BackfillSource) -> StudyState:
         arrived, failures = self._intake.expect(study), []
-        with ExitStack() as associations:
-            archive = associations.enter_context(connect())
-            series = archive.find_series(study, classes)
+        with ExitStack() as connections:
+            archive = connections.enter_context(source.open_to_retrieve())
+            series = archive.find_series(study, source.classes)
             if series == []:
                 return "nothing_usable"
             for each in [None] if series is None else [*series]:
                 if not archive.is_open:
-                    archive = associations.enter_context(connect())
+                    archive = connections.enter_context(source.open_to_retrieve())
                 try:
-                    archive.retrieve(method, study, each)
+                    archive.retrieve(study, each)
                 except QueryRetrieveError as error:
                     failures.append(error)
         if failures:
             raise failures[0]
         if not arrived.is_set():
-            raise QueryRetrieveError(
-                f"{route.to} reports success, but nothing has arrived.",
-                f"Check that its entry for {route.ae_title} leads to this host and port.",
-            )
+            raise archive.nothing_arrived_error()
         return "fetched"

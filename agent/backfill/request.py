@@ -6,12 +6,14 @@ from datetime import date
 from typing import Literal
 
 from agent.backfill.stores import BackfillStores
+from agent.home.daemon_state import settings_in_use
 from agent.home.state_keys import PAUSED_BACKFILL
 from birads.decoded_image import RENDER_VERSION
 from birads.errors import InputError, NotFoundError, RefusedError
 from birads.frozen_model import FrozenModel
 from birads.reasons import Reason
 from birads.screening import OVERRIDING_SETTINGS
+from dicom_bridge.dicomweb.url import is_url
 from dicom_bridge.query_retrieve.search import StudyQuery, date_range_queries
 from store.site.backfills import BackfillRun, BackfillStudy
 from store.site.shared_state import SharedState
@@ -93,6 +95,24 @@ def _active_run(site: BackfillStores, action: str) -> BackfillRun:
     return run
 
 
+def check_source(site: BackfillStores, request: BackfillRequest) -> str:
+    """Return the PACS to fetch from. Raise InputError if the settings rule the request out."""
+    settings = site.settings.backfill
+    pacs = request.pacs or settings.pacs
+    if not pacs:
+        raise InputError(
+            "No PACS is named to fetch from.",
+            "Set backfill.pacs, or give --pacs, as AET@HOST:PORT or a DICOMweb URL.",
+        )
+    moves = not (is_url(pacs) or request.dry_run) and (request.method or settings.method) == "move"
+    if moves and not settings_in_use(site).dicom.enabled:
+        raise InputError(
+            "C-MOVE needs the DICOM listener, and dicom.enabled is off.",
+            "Set backfill.method to get, or fetch from a DICOMweb URL.",
+        )
+    return pacs
+
+
 def _submit_request(
     site: BackfillStores,
     request: BackfillRequest,
@@ -103,10 +123,7 @@ def _submit_request(
     by: str | None,
 ) -> None:
     """The request that is under way already simply goes on."""
-    if not (request.pacs or site.settings.backfill.pacs):
-        raise InputError(
-            "No PACS is named to fetch from.", "Set backfill.pacs, or give --pacs AET@HOST:PORT."
-        )
+    check_source(site, request)
     request = request.model_copy(update={"title": title, "digest": digest})
     run = site.backfills.latest()
     active = (

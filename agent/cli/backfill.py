@@ -72,7 +72,10 @@ def backfill(
         ),
     ] = None,
     pacs: Annotated[
-        str | None, typer.Option(metavar="AET@HOST:PORT", help="Overrides backfill.pacs.")
+        str | None,
+        typer.Option(
+            metavar="AET@HOST:PORT", help="Overrides backfill.pacs. It may be a DICOMweb URL."
+        ),
     ] = None,
     method: Annotated[
         RetrieveMethodChoice | None, typer.Option(help="Overrides backfill.method.")

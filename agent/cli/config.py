@@ -22,12 +22,10 @@ _SMALL_COHORT = 10
 @app.command()
 def show(home: HomeOption, *, as_json: JsonOption = False) -> None:
     """Print every setting, with the defaults filled in."""
-    from agent.home.settings.schema import without_password
+    from agent.home.settings.schema import shown_settings
     from agent.home.site_or_coordinator import home_settings_file
 
-    settings = home_settings_file(home).load().model_dump(mode="json")
-    if proxy := settings.get("federation", {}).get("proxy"):
-        settings["federation"]["proxy"] = without_password(proxy)
+    settings = shown_settings(home_settings_file(home).load())
     if as_json:
         print_json(settings)
         return

@@ -58,9 +58,10 @@ def _coordinator_rows(status: "CoordinatorStatus") -> Rows:
 def _listener_rows(status: "SiteStatus") -> Rows:
     yield "Site", status.site
     yield "Daemon", _describe_daemon("densa serve", is_running=status.running)
-    yield "DICOM", status.dicom
+    yield "DICOM", status.dicom or "off (dicom.enabled)"
     for syntax in status.failed_syntaxes:
         yield "", f"{syntax} fails its self-test, and is not offered. Reinstall Densa."
+    yield "DICOMweb", status.dicomweb
     yield "REST", status.http
     yield "Console", f"{status.http}/console/"
     if status.hl7:

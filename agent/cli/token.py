@@ -7,7 +7,7 @@ import typer
 from agent.cli.options import HomeOption, JsonOption, open_home
 from agent.terminal import print_json, print_table, say
 from birads.errors import InputError
-from enrollment.scopes import TokenScope
+from enrollment.scopes import DEFAULT_SCOPES, TokenScope
 
 app = typer.Typer(no_args_is_help=True)
 
@@ -18,7 +18,7 @@ def create(
     home: HomeOption,
     scope: Annotated[
         list[TokenScope] | None,
-        typer.Option(help="What the token may do. Repeatable. Default: all."),
+        typer.Option(help="What the token may do. Repeatable. Default: all but store."),
     ] = None,
     days: Annotated[
         int | None,
@@ -30,9 +30,10 @@ def create(
 
     opened = open_home(home)
     offered = list(TokenScope) if isinstance(opened, Site) else [TokenScope.METRICS]
+    default = [each for each in offered if each in DEFAULT_SCOPES]
     if unknown := [each for each in scope or () if each not in offered]:
         raise InputError(f"A coordinator has no scope {unknown[0]}.", "Use --scope metrics.")
-    say(opened.tokens.create(name, scope or offered, days))
+    say(opened.tokens.create(name, scope or default, days))
 
 
 @app.command("list")

@@ -11,7 +11,12 @@ from agent.daemon.change_poller import ChangePoller
 from agent.daemon.housekeeping import schedule_housekeeping
 from agent.daemon.http import serve_http, tls_files
 from agent.daemon.lifecycle import install_stop_signals, raise_file_limit
-from agent.daemon.listeners import create_intake, mllp_listener_config, storage_scp_config
+from agent.daemon.listeners import (
+    create_intake,
+    mllp_listener_config,
+    storage_scp_config,
+    working_syntaxes,
+)
 from agent.daemon.queue_workers import QueueWorkers
 from agent.daemon.scheduler import Duty, Scheduler
 from agent.daemon.site_workers import delivery_workers, model_workers, study_workers
@@ -28,8 +33,10 @@ from agent.labels.hl7_handler import handle_hl7_message
 from agent.models.model_loader import ModelLoader, return_free_memory
 from agent.privacy.erasure import apply_pending_withdrawals
 from agent.web.app import create_app
+from agent.web.stow import add_stow
 from dicom_bridge.decoding.pool import DecoderPool
 from dicom_bridge.network.storage_scp import run_storage_scp
+from enrollment.connection_limits import ConnectionLimiter
 from ris_bridge.hl7.listener import run_mllp_listener
 from store import lock
 from store.site.pictures import load_png_codec
@@ -48,7 +55,7 @@ def serve_site(site: Site) -> None:
 @contextmanager
 def run_site(site: Site) -> Iterator[Scheduler]:
     """Run the daemon in background threads. Its ports are open on entry."""
-    http, hl7 = site.settings.http, site.settings.hl7
+    dicom, http, hl7 = site.settings.dicom, site.settings.http, site.settings.hl7
     with ExitStack() as stack:
         stack.enter_context(lock.exclusive(site.lock))
         raise_file_limit()
@@ -60,22 +67,30 @@ def run_site(site: Site) -> Iterator[Scheduler]:
         decoders = stack.enter_context(create_pool())
         background_decoders = stack.enter_context(create_pool(background=True))
         model_loader = ModelLoader(site, decoders)
-        scp = storage_scp_config(site, decoders)
+        syntaxes = working_syntaxes(site, decoders)
         trainer = stack.enter_context(TrainerSupervisor(site))
-        intake = stack.enter_context(create_intake(site))
+        intake = stack.enter_context(create_intake(site, syntaxes))
         storage = StorageProbe(site, intake)
         threads = stack.enter_context(WatchedThreads())
         scheduler = Scheduler(threads)
         watchdog = Watchdog(threads)
 
-        state.watch(stack.enter_context(run_storage_scp(scp, intake)))
+        if dicom.enabled:
+            scp = storage_scp_config(site, syntaxes)
+            state.watch(stack.enter_context(run_storage_scp(scp, intake)))
         if hl7.enabled:
             handle = partial(handle_hl7_message, site)
             state.watch(stack.enter_context(run_mllp_listener(mllp_listener_config(site), handle)))
         tls = tls_files(site.home, http)
         app = create_app(site, decoders, lambda: watchdog.fault, lambda: storage.fault)
+        stow = add_stow(app, intake, dicom.max_associations)
+
+        def watch_http(port: ConnectionLimiter) -> None:
+            stow.refusals = port.refusals
+            state.watch(port)
+
         reload_certificate = stack.enter_context(
-            serve_http(app, http.host, http.port, tls, "http.port in densa.toml", state.watch)
+            serve_http(app, http.host, http.port, tls, "http.port in densa.toml", watch_http)
         )
         stack.callback(app.state.stopping.set)
 
@@ -87,9 +102,7 @@ def run_site(site: Site) -> Iterator[Scheduler]:
             lambda: (site.db.data_version(), site.settings),
             every(1, "load-models", model_loader.step, MODEL_LOADING_LIMIT),
             every(1, "supervise-trainer", trainer.ensure_running),
-            _schedule_backfill(
-                BackfillWorker(site, intake, scp.syntaxes, workers.is_busy), scheduler
-            ),
+            _schedule_backfill(BackfillWorker(site, intake, syntaxes, workers.is_busy), scheduler),
         )
         every(1, "sweep-partial-objects", intake.sweep)
         every(1, "probe-storage", storage.step)
@@ -109,7 +122,8 @@ def run_site(site: Site) -> Iterator[Scheduler]:
         ]
         workers.start(configs, poller)
 
-        status = f"Serving DICOM as {scp.ae_title}@{scp.host}:{scp.port}, and {http.url}."
+        node = f"DICOM as {dicom.address}, and " if dicom.enabled else ""
+        status = f"Serving {node}{http.url}."
         watchdog.start(site.lock, http.host, http.port, has_tls=http.has_tls, status=status)
         if hl7.enabled:
             log.info("Serving HL7 on %s:%d.", hl7.listen_host, hl7.port)

@@ -17,7 +17,7 @@ from agent.models.validation_worker import run_validation_worker
 from agent.pipeline.ingest import ingest_spooled
 from agent.pipeline.study_assessment import assess_stored_study
 from dicom_bridge.decoding.pool import DecoderPool
-from dicom_bridge.network.store_handler import StoreHandler
+from dicom_bridge.intake import Intake
 from store.queue import QueuedJob
 
 _MAX_PARALLEL_STUDIES = 6
@@ -25,7 +25,7 @@ _MAX_PARALLEL_DELIVERIES = 16
 
 
 def study_workers(
-    site: Site, intake: StoreHandler, decoders: DecoderPool, background_decoders: DecoderPool
+    site: Site, intake: Intake, decoders: DecoderPool, background_decoders: DecoderPool
 ) -> list[WorkerConfig]:
     ingest = partial(ingest_spooled, site, decoders)
     ingest_prior = partial(ingest_spooled, site, background_decoders)

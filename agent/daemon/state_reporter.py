@@ -72,7 +72,7 @@ def _port_state(port: ConnectionLimiter) -> PortState:
 def _dicom_certificate_expiry(site: Site) -> datetime | None:
     """The ports keep the certificate that they have loaded, whatever becomes of its file."""
     dicom, hl7 = site.settings.dicom, site.settings.hl7
-    if dicom.tls_certificate and (dicom.tls or (hl7.enabled and hl7.tls)):
+    if dicom.tls_certificate and ((dicom.enabled and dicom.tls) or (hl7.enabled and hl7.tls)):
         from enrollment.certificate_authority import certificate_expiry
 
         with suppress(OSError, ValueError):

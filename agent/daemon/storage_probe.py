@@ -10,7 +10,7 @@ from pathlib import Path
 
 from agent.home.site import Site
 from birads.errors import DensaError
-from dicom_bridge.network.store_handler import StoreFailure, StoreHandler
+from dicom_bridge.intake import Intake, StoreFailure
 
 _PROBE_SECONDS = 10
 _MAX_PROBE_BYTES = 8 << 20
@@ -23,7 +23,7 @@ class StorageProbe:
     passes, so a small object that gets through does not end it. Any other fault stands until an
     object is stored, or for five minutes."""
 
-    def __init__(self, site: Site, intake: StoreHandler) -> None:
+    def __init__(self, site: Site, intake: Intake) -> None:
         self._site = site
         self._failure: StoreFailure | None = None
         self._failed_at = self._probed_at = time.monotonic()

@@ -63,7 +63,7 @@ class OutboxSender:
         self._site = site
         self._transport = transport
         self._outage = _PeerOutage(site.queue, transport.job_kind)
-        self._settings = site.settings.results
+        self._settings = site.settings.results, site.settings.dicomweb
 
     def deliver(self, job: QueuedJob) -> None:
         """Send a study's due entries. If one fails, raise, so that the queue retries the job."""
@@ -74,7 +74,7 @@ class OutboxSender:
 
     def retry_if_settings_changed(self) -> None:
         """Retry failed deliveries at once, since the change may have corrected their cause."""
-        settings = self._site.settings.results
+        settings = self._site.settings.results, self._site.settings.dicomweb
         if settings != self._settings:
             self._settings = settings
             self._site.queue.retry_now(self._transport.job_kind)

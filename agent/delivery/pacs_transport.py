@@ -1,26 +1,27 @@
-"""Build a result's DICOM objects, and send them to PACS with C-STORE."""
+"""Build a result's DICOM objects, and send them to PACS with C-STORE or STOW-RS."""
 
 import threading
 from datetime import datetime
+from functools import partial
 
 from pydicom.dataset import Dataset
 
 from agent.delivery.outbox_kinds import OutboxKind, enabled_sop_classes
 from agent.delivery.outbox_sender import DeliveryAttempt, OutgoingResult
-from agent.delivery.pacs_route import route_to_pacs
+from agent.delivery.pacs_route import open_object_sender
 from agent.delivery.stores import DeliveryStores
 from agent.home.job_kinds import JobKind
 from agent.home.state_keys import DEVICE_UID
 from birads.errors import DensaError
 from birads.result import Result
 from dicom_bridge.network.association import NoPresentationContextError
-from dicom_bridge.network.storage_scu import NotStoredError, open_storage_scu
+from dicom_bridge.network.storage_scu import NotStoredError
 from dicom_bridge.results.document import ReplacedResult, ResultDocument, SopInstance
 from store.site.outbox import OutboxEntry, new_uid
 
 
 class PacsTransport:
-    """Sends all of a study's due objects in one association."""
+    """Sends all of a study's due objects over one connection."""
 
     job_kind = JobKind.DELIVER_TO_PACS
 
@@ -48,17 +49,17 @@ class PacsTransport:
     def _store_all(self, attempt: DeliveryAttempt, datasets: dict[OutboxEntry, Dataset]) -> None:
         """An object that PACS refuses does not stop the others."""
         settings = self._site.settings.results
-        route = route_to_pacs(self._site, settings.pacs or "", tls=settings.tls)
-        with open_storage_scu(route, (each.SOPClassUID for each in datasets.values())) as scu:
+        pacs, classes = settings.pacs or "", (each.SOPClassUID for each in datasets.values())
+        with open_object_sender(self._site, pacs, classes, tls=settings.tls) as sender:
             for entry, dataset in datasets.items():
-                if not attempt.mark_sending(entry, dataset.SOPClassUID):
-                    continue
+                may_send = partial(attempt.mark_sending, entry, dataset.SOPClassUID)
                 try:
-                    scu.store(dataset)
+                    was_sent = sender.store(dataset, may_send)
                 except NotStoredError as error:
                     attempt.record_refusal(entry, error)
                 else:
-                    attempt.record_sent(entry, str(route.to))
+                    if was_sent:
+                        attempt.record_sent(entry, pacs.strip())
 
 
 def _build_dataset(site: DeliveryStores, outgoing: OutgoingResult) -> Dataset:

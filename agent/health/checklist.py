@@ -46,7 +46,7 @@ def go_live_checklist(site: HealthStores, status: SiteStatus) -> list[ChecklistS
             "Receive images from PACS",
             site.shared_state.get(LAST_PACS_PUSH),
             f"Densa has received {count_of(status.images.received, 'image')}.",
-            f"List the PACS in `dicom.pacs`, and route mammograms to `{status.dicom}`.",
+            _how_to_send_images(site, status),
             tasks.PACS_CONNECTION,
         ),
         step(
@@ -104,3 +104,12 @@ def go_live_checklist(site: HealthStores, status: SiteStatus) -> list[ChecklistS
             "run `densa backup --routine`.",
         ),
     ]
+
+
+def _how_to_send_images(site: HealthStores, status: SiteStatus) -> str:
+    if status.dicom and (site.settings.dicom.pacs or not site.settings.archive_urls):
+        return f"List the PACS in `dicom.pacs`, and route mammograms to `{status.dicom}`."
+    return (
+        f"Route mammograms to `{status.dicomweb}` by STOW-RS, with a token from "
+        "`densa token create pacs --scope store`."
+    )

@@ -115,7 +115,8 @@ class SiteStatus:
 
     site: str
     running: bool
-    dicom: str
+    dicom: str | None
+    dicomweb: str
     http: str
     hl7: str | None
     ports: tuple[PortState, ...]
@@ -162,7 +163,8 @@ def _site_status(site: Site) -> SiteStatus:
     return SiteStatus(
         site=settings.site,
         running=running,
-        dicom=f"{dicom.ae_title}@{dicom.listen_host}:{dicom.port}",
+        dicom=dicom.address if dicom.enabled else None,
+        dicomweb=settings.stow_url,
         http=settings.http.url,
         hl7=f"{hl7.listen_host}:{hl7.port}" if hl7.enabled else None,
         ports=read_daemon_state(site).ports,

@@ -96,6 +96,7 @@ def _outbound_data(settings: SiteSettings, membership: Membership | None) -> dic
         ("PACS", settings.results.pacs, "each result, with the patient's name and ID"),
         ("The RIS", settings.results.ris, "each result, with the patient's name and ID"),
         ("PACS", settings.backfill.pacs, "queries by date, accession number or UID"),
+        ("The archive's token endpoint", settings.dicomweb.token_url, "the client's ID and secret"),
     ):
         if address:
             recipients.setdefault(f"{name} ({address})", []).append(what)

@@ -9,7 +9,7 @@ from fastapi import FastAPI
 from fastapi.middleware.cors import CORSMiddleware
 
 from agent.home.site import Site
-from agent.web import changes, history, metrics, operations, predictions, problems, studies
+from agent.web import changes, history, metrics, operations, predictions, problems, stow, studies
 from agent.web.authentication import TokenCheck
 from agent.web.console.site import add_console
 from agent.web.console.tasks import label_import
@@ -59,7 +59,9 @@ def create_app(
     site.model_cache.observe = app.state.request_metrics.batches.observe
     add_console(app, site)
     app.add_middleware(
-        BodyLimit, uploads={predictions.PATH: http.max_upload_mb} | label_import.BODY_LIMIT_MB
+        BodyLimit,
+        uploads={predictions.PATH: http.max_upload_mb} | label_import.BODY_LIMIT_MB,
+        streams=(stow.PATH,),
     )
     if http.cors_origins:
         app.add_middleware(

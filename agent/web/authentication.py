@@ -8,7 +8,7 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from agent.home.site import Site
 from agent.web.problems import UnauthorisedError
 from birads.errors import RefusedError
-from enrollment.scopes import TokenScope
+from enrollment.scopes import DEFAULT_SCOPES, TokenScope
 from enrollment.throttle import AuthThrottle
 from enrollment.tokens import ApiToken, TokenStore
 from store.audit import AuditLog, BufferedAuditLog
@@ -40,6 +40,9 @@ def client_address(request: Request) -> str:
 
 
 def require_scope(scope: TokenScope) -> Any:
+    option = "" if scope in DEFAULT_SCOPES else f" --scope {scope}"
+    command = f"`densa token create NAME{option}`"
+
     def authenticate(
         request: Request,
         bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)],
@@ -47,7 +50,7 @@ def require_scope(scope: TokenScope) -> Any:
         if bearer is None:
             raise UnauthorisedError(
                 "The request has no token.",
-                "Send `Authorization: Bearer TOKEN`, with a token from `densa token create NAME`.",
+                f"Send `Authorization: Bearer TOKEN`, with a token from {command}.",
             )
         check: TokenCheck = request.app.state.token_check
         throttle = check.throttle
@@ -59,7 +62,7 @@ def require_scope(scope: TokenScope) -> Any:
                 check.audit.record("token_refused", address=address)
             raise UnauthorisedError(
                 "The token is unknown, expired or revoked.",
-                "Get a new one with `densa token create NAME`.",
+                f"Get a new one with {command}.",
             )
         throttle.mark_verified(address, bearer.credentials)
         if scope not in token.scopes:

@@ -21,6 +21,7 @@ from birads.reasons import Reason
 from birads.result import Result
 from birads.transient_faults import TransientError
 from dicom_bridge.decoding.pool import DecoderPool
+from dicom_bridge.dicomweb.multipart import DICOM, RELATED
 from enrollment.scopes import TokenScope
 from enrollment.tokens import ApiToken
 from inference.model import Model
@@ -32,9 +33,9 @@ _FORM = {"type": "object", "properties": {"file": {"type": "array", "items": _FI
 _BODY = {
     "required": True,
     "content": {
-        uploads.DICOM: {"schema": _FILE},
+        DICOM: {"schema": _FILE},
         uploads.FORM: {"schema": _FORM},
-        uploads.RELATED: {"schema": _FILE},
+        RELATED: {"schema": _FILE},
     },
 }
 

@@ -26,6 +26,7 @@ from enrollment.throttle import WINDOW_SECONDS, ThrottledError
 from store.database import explain_sqlite_error
 
 MEDIA_TYPE = "application/problem+json"
+RETRY_LATER = {"Retry-After": "2"}
 
 _SEE_SCHEMA = "See /openapi.json for the routes and what they take."
 
@@ -60,7 +61,17 @@ class MediaTypeError(DensaError):
     """The body is of a type that the route does not take."""
 
 
+class NotAcceptableError(DensaError):
+    """The request accepts no type that the route answers in."""
+
+
+class BadRequestError(DensaError):
+    """The body of a STOW-RS request is malformed, for which PS3.18 has status 400."""
+
+
 _STATUSES = {
+    BadRequestError: HTTPStatus.BAD_REQUEST,
+    NotAcceptableError: HTTPStatus.NOT_ACCEPTABLE,
     UnauthorisedError: HTTPStatus.UNAUTHORIZED,
     ThrottledError: HTTPStatus.TOO_MANY_REQUESTS,
     BodyTimeoutError: HTTPStatus.REQUEST_TIMEOUT,
@@ -78,7 +89,7 @@ _HEADERS = {
     HTTPStatus.UNAUTHORIZED: {"WWW-Authenticate": "Bearer"},
     HTTPStatus.TOO_MANY_REQUESTS: {"Retry-After": str(WINDOW_SECONDS)},
     HTTPStatus.REQUEST_TIMEOUT: {"Connection": "close"},
-    HTTPStatus.SERVICE_UNAVAILABLE: {"Retry-After": "2"},
+    HTTPStatus.SERVICE_UNAVAILABLE: RETRY_LATER,
 }
 
 OPENAPI_RESPONSES: dict[int | str, dict[str, Any]] = {

@@ -15,10 +15,16 @@ STALL_SECONDS = 30
 
 
 class BodyLimit:
-    """Middleware that limits a body. ``uploads`` has a larger limit, in MB, for some paths."""
+    """Middleware that limits a body. ``uploads`` has a larger limit, in MB, for some paths.
 
-    def __init__(self, app: ASGIApp, uploads: Mapping[str, int]) -> None:
+    The routes whose paths begin with one of ``streams`` limit the size themselves.
+    """
+
+    def __init__(
+        self, app: ASGIApp, uploads: Mapping[str, int], streams: tuple[str, ...] = ()
+    ) -> None:
         self._app = app
+        self._streams = streams
         self._uploads = uploads
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -27,6 +33,8 @@ class BodyLimit:
         received = 0
 
         def check(size: int) -> None:
+            if scope["path"].startswith(self._streams):
+                return
             if size > limit and megabytes:
                 raise LimitError(
                     f"The upload is larger than {megabytes} MB.",

@@ -1,8 +1,9 @@
 """Send objects to a storage node by C-STORE."""
 
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Protocol
 
 from pydicom import uid
 from pydicom.dataset import Dataset
@@ -17,14 +18,22 @@ from dicom_bridge.network.association import PeerError, ScuConfig, open_associat
 from dicom_bridge.network.peer import RemoteAe
 
 RESULT_SYNTAXES = (uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian)
+DUPLICATE = 0x0111
 
 _SUCCESS = 0x0000
 _STORED_WITH_WARNING = range(0xB000, 0xC000)
-_DUPLICATE = 0x0111
 
 
 class NotStoredError(DensaError):
     """The node has responded that it did not store the object."""
+
+
+class ObjectSender(Protocol):
+    def store(self, instance: Dataset, may_send: Callable[[], bool]) -> bool:
+        """Send one object, if ``may_send`` agrees once the node is connected. Return whether.
+
+        After a PeerError that follows its consent, it is unknown whether the node has the object.
+        """
 
 
 class StorageScu:
@@ -32,8 +41,10 @@ class StorageScu:
         self._association = association
         self._peer = peer
 
-    def store(self, instance: Dataset | Path) -> None:
-        """Send one object. After a PeerError, it is unknown whether the node has stored it."""
+    def store(self, instance: Dataset | Path, may_send: Callable[[], bool] = lambda: True) -> bool:
+        """See `ObjectSender.store`."""
+        if not may_send():
+            return False
         try:
             status = self._association.send_c_store(instance).get("Status")
         except ValueError:
@@ -49,10 +60,11 @@ class StorageScu:
             status = None
         if status is None:
             raise PeerError(f"{self._peer} did not answer a C-STORE.", "Check its log.")
-        if status not in (_SUCCESS, _DUPLICATE) and status not in _STORED_WITH_WARNING:
+        if status not in (_SUCCESS, DUPLICATE) and status not in _STORED_WITH_WARNING:
             raise NotStoredError(
                 f"{self._peer} did not accept an object (status {status:04X}).", "Check its log."
             )
+        return True
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """C-FIND, C-MOVE and C-GET on one association."""
 
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Literal
@@ -12,12 +11,15 @@ from pydicom.dataset import Dataset
 from pynetdicom import build_context, build_role, evt
 from pynetdicom.association import Association
 
-from birads.dates import parse_date
-from birads.errors import DensaError
-from dicom_bridge.attributes import get_number, get_text, get_texts
 from dicom_bridge.network.association import PeerError, ScuConfig, open_association
 from dicom_bridge.network.store_handler import StoreHandler
-from dicom_bridge.query_retrieve.search import FindResponse, StudyMatch, StudyQuery
+from dicom_bridge.query_retrieve.archive import (
+    MAX_FIND_MATCHES,
+    RETRIEVE_SECONDS,
+    Archive,
+    Matches,
+    QueryRetrieveError,
+)
 
 RetrieveMethod = Literal["move", "get"]
 
@@ -48,59 +50,23 @@ OTHER_STORAGE_CLASSES = (
     uid.EncapsulatedPDFStorage,
     uid.RawDataStorage,
 )
-MAX_FIND_MATCHES = 10_000
-RETRIEVE_SECONDS = 600  # an archive may have to recall a study from slow storage
 
 _PENDING = (0xFF00, 0xFF01)
 _TRUNCATED_STATUSES = (0xFE00, *range(0xA700, 0xA800), *range(0xB000, 0xC000))
 _UNKNOWN_DESTINATION = 0xA801
 _LOW_PRIORITY = 2
-_TIME = re.compile(r"([01]\d|2[0-3])(?::?([0-5]\d))?(?::?([0-5]\d))?", re.ASCII)
 
 
-class QueryRetrieveError(DensaError):
-    """PACS was reached, and failed at this one request."""
-
-
-class QueryRetrieveScu:
-    """Send requests on one association. ``is_open`` is false once one has got no response."""
-
-    def __init__(self, association: Association, scu_config: ScuConfig) -> None:
-        self.is_open = True
+class QueryRetrieveScu(Archive):
+    def __init__(
+        self, association: Association, scu_config: ScuConfig, method: RetrieveMethod = "move"
+    ) -> None:
+        self._method = method
         self._association = association
         self._config = scu_config
 
-    def find(self, query: StudyQuery) -> FindResponse:
-        keys = dict.fromkeys(("StudyInstanceUID", "StudyDate", "StudyTime", "PatientID"), "")
-        keys["AccessionNumber"] = query.accession or ""
-        keys["ModalitiesInStudy"] = "MG" if query.days else ""
-        if query.days:
-            keys["StudyDate"] = "-".join(f"{day:%Y%m%d}" for day in sorted(set(query.days)))
-        if query.seconds:
-            keys["StudyTime"] = _time_range(*query.seconds)
-        if query.id_suffix:
-            keys["PatientID"] = f"*{query.id_suffix}"
-        matches, cut_short = self._find("STUDY", **keys)
-        return FindResponse([_study_match(match) for match in matches], cut_short)
-
-    def find_series(self, study: str, classes: Sequence[str]) -> list[str] | None:
-        """List the series that may hold these SOP classes, or None if PACS omits any series."""
-        try:
-            counts, _ = self._find("STUDY", StudyInstanceUID=study, NumberOfStudyRelatedSeries="")
-            matches, cut_short = self._find("SERIES", StudyInstanceUID=study, SeriesInstanceUID="")
-            series = {get_text(each, "SeriesInstanceUID") for each in matches}
-            stated = max(
-                (get_number(each, "NumberOfStudyRelatedSeries", 0) for each in counts), default=0
-            )
-            if cut_short or len(series) < max(stated, 1) or "" in series:
-                return None
-            return [each for each in sorted(series) if self._may_contain(study, each, classes)]
-        except QueryRetrieveError:
-            return None
-
-    def retrieve(self, method: RetrieveMethod, study: str, series: str | None) -> None:
-        """Retrieve a series, or without one the whole study, and wait for the final response."""
-        association = self._association
+    def retrieve(self, study: str, series: str | None) -> None:
+        association, method = self._association, self._method
         peer, own_ae_title = self._config.to, self._config.ae_title
         keys = {"StudyInstanceUID": study}
         if series:
@@ -132,12 +98,13 @@ class QueryRetrieveScu:
                 remedy if method == "move" else "Check its log, or try --method move.",
             )
 
-    def _may_contain(self, study: str, series: str, classes: Sequence[str]) -> bool:
-        keys = {"StudyInstanceUID": study, "SeriesInstanceUID": series}
-        images, _ = self._find("IMAGE", **keys, SOPInstanceUID="", SOPClassUID="")
-        return not images or any(get_text(each, "SOPClassUID") in ("", *classes) for each in images)
+    def nothing_arrived_error(self) -> QueryRetrieveError:
+        return QueryRetrieveError(
+            f"{self._config.to} reports success, but nothing has arrived.",
+            f"Check that its entry for {self._config.ae_title} leads to this host and port.",
+        )
 
-    def _find(self, level: str, **keys: str) -> tuple[list[Dataset], bool]:
+    def _find(self, level: str, **keys: str) -> Matches:
         matches: list[Dataset] = []
         status = None
         with self._requesting(STUDY_ROOT_FIND):
@@ -157,7 +124,7 @@ class QueryRetrieveScu:
                 f"{peer} answered {status:04X} to a C-FIND.",
                 f"Check its log, and that it lets {self._config.ae_title} query.",
             )
-        return matches, bool(status) or len(matches) == MAX_FIND_MATCHES
+        return Matches(matches, cut_short=bool(status) or len(matches) == MAX_FIND_MATCHES)
 
     @contextmanager
     def _requesting(self, service: uid.UID) -> Iterator[None]:
@@ -208,7 +175,7 @@ def open_retrieve_scu(
     with open_association(
         scu_config, contexts, roles, [(evt.EVT_C_STORE, handler.store)]
     ) as association:
-        yield QueryRetrieveScu(association, scu_config)
+        yield QueryRetrieveScu(association, scu_config, method)
 
 
 def _identifier(level: str, keys: dict[str, str]) -> Dataset:
@@ -220,24 +187,3 @@ def _identifier(level: str, keys: dict[str, str]) -> Dataset:
         vr = dictionary_VR(keyword)
         identifier.add(DataElement(keyword, vr, value, validation_mode=config.IGNORE))
     return identifier
-
-
-def _time_range(start: int, end: int) -> str:
-    """Format a TM range so that adjacent ranges leave no gap, even if PACS compares text."""
-    low, high = (
-        f"{second // 3600:02}{second // 60 % 60:02}{second % 60:02}" for second in (start, end)
-    )
-    return f"{low[:2]}{low[2:].removesuffix('00').removesuffix('00')}-{high}.999999"
-
-
-def _study_match(match: Dataset) -> StudyMatch:
-    time = _TIME.match(get_text(match, "StudyTime"))
-    hours, minutes, seconds = (int(each or 0) for each in time.groups()) if time else (0, 0, 0)
-    return StudyMatch(
-        uid=get_text(match, "StudyInstanceUID"),
-        accession=get_text(match, "AccessionNumber") or None,
-        day=parse_date(get_text(match, "StudyDate")),
-        second=3600 * hours + 60 * minutes + seconds if time else None,
-        patient_id=get_text(match, "PatientID"),
-        modalities=tuple(filter(None, get_texts(match, "ModalitiesInStudy"))),
-    )

@@ -34,10 +34,14 @@ class StudyMatch:
 
 @dataclass(frozen=True)
 class FindResponse:
-    """``cut_short``: PACS reported truncation. Duplicates stay, as they count toward its limit."""
+    """``cut_short``: PACS reported truncation. Duplicates stay, as they count toward its limit.
+
+    ``is_complete``: PACS has shown that its limit, if it has one, is higher.
+    """
 
     studies: Sequence[StudyMatch]
     cut_short: bool = False
+    is_complete: bool = False
 
 
 class StudyQuery(FrozenModel):
@@ -89,7 +93,8 @@ def follow_up_queries(
     if query.days is None:
         return None if response.cut_short else []
     has_several = len({study.uid for study in studies}) > 1
-    may_be_truncated = response.cut_short or (has_several and len(studies) >= largest)
+    may_be_at_limit = has_several and len(studies) >= largest and not response.is_complete
+    may_be_truncated = response.cut_short or may_be_at_limit
     if len(studies) >= query.at_least and not may_be_truncated:
         return []
     keys_were_applied = len(studies) >= query.at_least and all(map(query.matches, studies))

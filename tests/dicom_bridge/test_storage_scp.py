@@ -10,7 +10,7 @@ import pytest
 from pydicom import uid
 from pynetdicom import AE, build_context
 
-from agent.daemon.listeners import storage_scp_config
+from agent.daemon.listeners import working_syntaxes
 from birads.errors import DensaError
 from dicom_bridge.decoding.self_test import encode_image
 from dicom_bridge.decoding.transfer_syntaxes import TRANSFER_SYNTAXES
@@ -109,7 +109,7 @@ def test_every_syntax_comes_in_and_is_usable(running, tmp_path):
 
 def test_a_syntax_that_fails_its_self_test_is_not_offered(site):
     broken = type("Decoders", (), {"decodes": lambda syntax: syntax != uid.HTJ2K})
-    assert set(TRANSFER_SYNTAXES) - set(storage_scp_config(site, broken).syntaxes) == {uid.HTJ2K}
+    assert set(TRANSFER_SYNTAXES) - set(working_syntaxes(site, broken)) == {uid.HTJ2K}
     assert "fails its self-test" in densa("status", "--home", site.home).stdout
 
 

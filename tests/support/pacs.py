@@ -4,9 +4,11 @@ import json
 import os
 import subprocess
 from io import BytesIO
+from pathlib import Path
 
 import httpx
 import pydicom
+import pytest
 
 from tests.support.daemons import eventually, free_port, is_open, system_peer
 
@@ -105,3 +107,24 @@ class Orthanc:
             return len(found) >= count and found
 
         return eventually(arrived)
+
+
+class DicomWebOrthanc(Orthanc):
+    """An Orthanc that speaks only DICOMweb."""
+
+    def __init__(self, folder, **options):
+        plugin = Path("/usr/share/orthanc/plugins/libOrthancDicomWeb.so")
+        if not plugin.exists():
+            (pytest.fail if os.environ.get("CI") else pytest.skip)("orthanc-dicomweb is absent")
+        super().__init__(
+            folder, Plugins=[str(plugin)], DicomServerEnabled=False, DicomWeb={}, **options
+        )
+        self.address = f"{self.http.base_url}/dicom-web"
+
+    def send(self, accession, url, token):
+        """Have it send a study by STOW-RS, and return its own report of that."""
+        server = {"Url": f"{url}/", "HttpHeaders": {"Authorization": f"Bearer {token}"}}
+        self.http.put("/dicom-web/servers/densa", json=server).raise_for_status()
+        query = {"Level": "Study", "Query": {"AccessionNumber": accession}}
+        studies = self.http.post("/tools/find", json=query).json()
+        return self.http.post("/dicom-web/servers/densa/stow", json={"Resources": studies})

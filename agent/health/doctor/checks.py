@@ -115,7 +115,8 @@ def _listen_addresses(
         return {"address": settings.listen_address} | (http if has_console else {})
     dicom, hl7 = settings.dicom, settings.hl7
     feed = {"hl7.port": (hl7.listen_host, hl7.port)} if hl7.enabled else {}
-    return {"dicom.port": (dicom.listen_host, dicom.port)} | http | feed
+    node = {"dicom.port": (dicom.listen_host, dicom.port)} if dicom.enabled else {}
+    return node | http | feed
 
 
 def _run_check(name: str, check: DoctorCheck) -> Iterator[DoctorFinding]:

@@ -13,7 +13,7 @@ from pydantic_core import to_json, to_jsonable_python
 
 from agent.health.doctor.checks import run_doctor_checks
 from agent.health.status import read_coordinator_status, read_site_status
-from agent.home.settings.schema import without_password
+from agent.home.settings.schema import shown_settings
 from agent.home.site import Site
 from agent.home.site_or_coordinator import (
     home_settings_file,
@@ -66,10 +66,9 @@ def _collect_status(path: Path) -> Any:
 
 
 def _redacted_settings(home: Path) -> Any:
-    settings = home_settings_file(home).load().model_dump(mode="json")
+    settings = shown_settings(home_settings_file(home).load())
     if screening := settings.get("screening"):
         screening["test_patient_ids"] = ["..."] * len(screening["test_patient_ids"])
-        settings["federation"]["proxy"] = without_password(settings["federation"]["proxy"] or "")
     return settings
 
 

@@ -5,9 +5,10 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from agent.home.settings.takes_effect import AfterRestart, AtOnce
-from agent.home.settings.types import PemFile, PortNumber
+from agent.home.settings.types import PemFile, PortNumber, ProxyUrl, SecretFile
 from birads.frozen_model import FrozenModel
 from birads.time_window import ALL_DAY, TimeWindowText
+from dicom_bridge.dicomweb.url import is_url, protects_secrets, valid_url
 from dicom_bridge.network.peer import AE_TITLE_PATTERN, RemoteAe
 from enrollment.names import is_loopback, split_address
 
@@ -18,8 +19,16 @@ def _valid_peer(text: str) -> str:
 
 
 def valid_destination(text: str) -> str:
+    if is_url(text):
+        return valid_url(text)
     if text and RemoteAe.parse(text).port is None:
         raise ValueError("add the port, as in ARCHIVE@pacs.example.org:104")
+    return text
+
+
+def _valid_token_url(text: str) -> str:
+    if text and not protects_secrets(valid_url(text)):
+        raise ValueError("use https, since the client's secret is sent there")
     return text
 
 
@@ -30,10 +39,13 @@ def _valid_receiver(text: str) -> str:
 
 
 DicomDestination = Annotated[str, AfterValidator(valid_destination)]
-"""AET@HOST:PORT, or empty for none."""
+"""AET@HOST:PORT, the URL of a DICOMweb archive, or empty for none."""
 
 
 class DicomSettings(FrozenModel):
+    enabled: AfterRestart[bool] = True
+    """With `false`, the DICOM port stays closed, and images arrive only by
+    [DICOMweb](../dicomweb.md)."""
     ae_title: AfterRestart[str] = Field("DENSA", pattern=f"^{AE_TITLE_PATTERN}$")
     """Densa's AE title."""
     host: AfterRestart[str | None] = None
@@ -48,11 +60,11 @@ class DicomSettings(FrozenModel):
     quiet_seconds: AfterRestart[float] = Field(20, ge=0, le=3600)
     """How long after its last image a study without all four views counts as complete."""
     max_associations: AfterRestart[int] = Field(16, ge=1, le=1000)
-    """The largest number of simultaneous associations."""
+    """The largest number of simultaneous associations, and that of STOW-RS requests."""
     max_object_mb: AfterRestart[int] = Field(4096, ge=1)
     """A larger object is refused."""
     min_free_mb: AfterRestart[int] = Field(1024, ge=0)
-    """With less free disk space, C-STORE is answered with "out of resources"."""
+    """With less free disk space, C-STORE and STOW-RS are answered with "out of resources"."""
     old_after_days: AtOnce[int] = Field(7, ge=0, le=100_000)
     """An older study is processed after live studies, and its result is not sent."""
     tls: AfterRestart[bool] = False
@@ -75,6 +87,10 @@ class DicomSettings(FrozenModel):
         local = all(is_loopback(peer.host) for peer in self.peers)
         return self.host or ("127.0.0.1" if local else "0.0.0.0")
 
+    @property
+    def address(self) -> str:
+        return f"{self.ae_title}@{self.listen_host}:{self.port}"
+
     @model_validator(mode="after")
     def _require_sender_allowlist(self) -> Self:
         if not self.pacs and not is_loopback(self.listen_host):
@@ -84,13 +100,51 @@ class DicomSettings(FrozenModel):
         return self
 
 
+class DicomWebSettings(FrozenModel):
+    """How the site calls the URLs in results.pacs and backfill.pacs."""
+
+    token_file: SecretFile = None
+    """A file with a [bearer token](../dicomweb.md#sign-in-to-the-archive) for the archive, absolute
+    or relative to the home."""
+    token_url: Annotated[str, AfterValidator(_valid_token_url)] | None = None
+    """The OAuth token endpoint, in place of `dicomweb.token_file`. Set the client's ID and secret
+    first."""
+    client_id: str = Field("", pattern="^[ -~]{0,256}$")
+    """The OAuth client's ID."""
+    client_secret_file: SecretFile = None
+    """A file with the OAuth client's secret."""
+    scope: str = Field("", pattern="^[ -~]{0,1024}$")
+    """The OAuth scopes to ask for, with spaces between them."""
+    tls_authority: PemFile = None
+    """A PEM file with the certificate authorities of the archive and the token endpoint. Unset: the
+    system's."""
+    proxy: ProxyUrl | None = None
+    """The proxy for `https` URLs, as `http://[USER:PASSWORD@]HOST:PORT`. Unset: none, whatever the
+    environment says."""
+
+    @property
+    def has_credentials(self) -> bool:
+        return bool(self.token_file or self.token_url)
+
+    @model_validator(mode="after")
+    def _require_one_whole_credential(self) -> Self:
+        if self.token_file and self.token_url:
+            raise ValueError("set only one of dicomweb.token_file and dicomweb.token_url")
+        if self.token_url and not (self.client_id and self.client_secret_file):
+            raise ValueError(
+                "dicomweb.token_url needs dicomweb.client_id and dicomweb.client_secret_file"
+            )
+        return self
+
+
 class ResultSettings(FrozenModel):
     """With neither ``pacs`` nor ``ris``, nothing is sent."""
 
     pacs: DicomDestination | None = None
-    """Where results go, as `AET@HOST:PORT`. Unset or empty: nowhere."""
+    """Where results go, as `AET@HOST:PORT` or a [DICOMweb URL](../dicomweb.md). Unset or empty:
+    nowhere."""
     tls: bool = False
-    """Call `results.pacs` over TLS."""
+    """Call `results.pacs` over TLS. A URL says so itself."""
     report: Literal["comprehensive-3d", "comprehensive", "mammography-cad", "off"] = (
         "comprehensive-3d"
     )
@@ -118,11 +172,11 @@ class ResultSettings(FrozenModel):
 
 class BackfillSettings(FrozenModel):
     pacs: DicomDestination | None = None
-    """Where past studies come from, as `AET@HOST:PORT`."""
+    """Where past studies come from, as `AET@HOST:PORT` or a [DICOMweb URL](../dicomweb.md)."""
     tls: bool = False
-    """Call `backfill.pacs` over TLS."""
+    """Call `backfill.pacs` over TLS. A URL says so itself."""
     method: Literal["move", "get"] = "move"
-    """`move` for C-MOVE, or `get` for C-GET."""
+    """`move` for C-MOVE, or `get` for C-GET. A DICOMweb URL needs neither."""
     hours: TimeWindowText = ALL_DAY
     """When a backfill may run, in local time."""
     studies_per_minute: float = Field(60, gt=0, le=60_000)

@@ -1,14 +1,20 @@
 """The schemas of densa.toml and coordinator.toml. The keys' docstrings make up the reference."""
 
 import re
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
 from agent.home.settings.backup import BackupSettings
 from agent.home.settings.labels import Hl7Settings, LabelSettings
-from agent.home.settings.pacs import BackfillSettings, DicomSettings, ResultSettings
+from agent.home.settings.pacs import (
+    BackfillSettings,
+    DicomSettings,
+    DicomWebSettings,
+    ResultSettings,
+)
 from agent.home.settings.takes_effect import AfterRestart, AtOnce, HomeSettings
+from agent.home.settings.types import ProxyUrl
 from agent.home.settings.web import (
     ConsoleSettings,
     HttpListenerSettings,
@@ -18,20 +24,11 @@ from agent.home.settings.web import (
 from birads.frozen_model import FrozenModel
 from birads.screening import EligibilitySettings
 from coordinator.retraining_settings import RetrainingSettings
+from dicom_bridge.dicomweb.url import is_url, protects_secrets
 from enrollment.names import HostPort, ValidName, is_loopback, split_address
 from federation.policy import Policy
 from inference.backends.base import CPU, INT8, BackendChoice, DeviceChoice
 from inference.validation_report import ValidationThresholds
-
-_PROXY = re.compile(
-    r"https?://([^\s/@]{1,512}@)?[A-Za-z0-9][A-Za-z0-9.-]{0,252}(:\d{1,5})?/?", re.A
-)
-
-
-def _valid_proxy(text: str) -> str:
-    if text and not _PROXY.fullmatch(text):
-        raise ValueError("write it as http://HOST:PORT, or as http://USER:PASSWORD@HOST:PORT")
-    return text
 
 
 def _valid_device(text: str) -> str:
@@ -43,6 +40,15 @@ def _valid_device(text: str) -> str:
 def without_password(text: str) -> str:
     """Hide the credentials in a proxy's URL, before it is shown or logged."""
     return re.sub(r"(?<=://)[^\s/]*@", "...@", text)
+
+
+def shown_settings(settings: HomeSettings) -> dict[str, Any]:
+    """All settings as JSON, without the proxies' passwords."""
+    tables = settings.model_dump(mode="json")
+    for table in tables.values():
+        if isinstance(table, dict) and table.get("proxy"):
+            table["proxy"] = without_password(table["proxy"])
+    return tables
 
 
 class InferenceSettings(FrozenModel):
@@ -66,7 +72,7 @@ class ValidationSettings(ValidationThresholds):
 
 
 class FederationSettings(FrozenModel):
-    proxy: Annotated[str, AfterValidator(_valid_proxy)] | None = None
+    proxy: ProxyUrl | None = None
     """The proxy to the coordinator, as `http://[USER:PASSWORD@]HOST:PORT`. Unset: `HTTPS_PROXY`."""
     key_days: int = Field(365, ge=1, le=3650)
     """The site replaces its key when that is this old."""
@@ -97,6 +103,7 @@ class SiteSettings(HomeSettings):
     site: AfterRestart[ValidName]
     """The site's name."""
     dicom: DicomSettings = DicomSettings()
+    dicomweb: AtOnce[DicomWebSettings] = DicomWebSettings()
     screening: AtOnce[EligibilitySettings] = EligibilitySettings()
     results: AtOnce[ResultSettings] = ResultSettings()
     backfill: AtOnce[BackfillSettings] = BackfillSettings()
@@ -112,6 +119,16 @@ class SiteSettings(HomeSettings):
     console: AtOnce[ConsoleSettings] = ConsoleSettings()
     monitor: AtOnce[MonitorSettings] = MonitorSettings()
 
+    @property
+    def archive_urls(self) -> list[str]:
+        """The DICOMweb archives that the site calls."""
+        return [each for each in (self.results.pacs, self.backfill.pacs) if each and is_url(each)]
+
+    @property
+    def stow_url(self) -> str:
+        """The base URL for a sender of STOW-RS."""
+        return f"{self.http.url}/dicomweb"
+
     def with_start_values(self, at_start: Self) -> Self:
         """An HL7 listener that is still running also keeps its language, if the file has none."""
         settings = super().with_start_values(at_start)
@@ -126,6 +143,11 @@ class SiteSettings(HomeSettings):
             raise ValueError("hl7.enabled needs the reports' language in labels.language")
         if self.hl7.tls and not (self.dicom.tls_certificate and self.dicom.tls_key):
             raise ValueError("hl7.tls needs dicom.tls_certificate and dicom.tls_key")
+        for name, table in (("results", self.results), ("backfill", self.backfill)):
+            if table.tls and (table.pacs or "").startswith("http://"):
+                raise ValueError(f"{name}.tls is on, so give {name}.pacs as an https URL")
+        if self.dicomweb.has_credentials and not all(map(protects_secrets, self.archive_urls)):
+            raise ValueError("with a token, results.pacs and backfill.pacs need https URLs")
         return self
 
 

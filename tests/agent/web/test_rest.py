@@ -177,7 +177,7 @@ def test_the_feed_and_the_history_give_a_studys_result(running, tmp_path):
 
 def test_every_route_but_health_needs_a_token(running):
     paths = running.http.get("/openapi.json").json()["paths"]
-    assert len(paths) == 11
+    assert len(paths) == 13
     for headers in ({}, {"Authorization": "Bearer wrong"}, {"Authorization": "Basic eDp5"}):
         with httpx.Client(base_url=running.http.base_url, headers=headers, trust_env=False) as http:
             for path, methods in paths.items():

@@ -236,4 +236,8 @@ checks.positive_data_acceptance.expected-statuses = ["200", "401", "410", "422"]
 [[operations]]
 include-path = "/v1/predictions"
 checks.positive_data_acceptance.expected-statuses = ["200", "401", "422"]
+
+[[operations]]
+include-path-regex = "^/dicomweb/"  # schemathesis can write neither of their media types
+enabled = false
 """

@@ -21,7 +21,7 @@ def page(
     request: Request, site: CurrentSite, operations: Operations, _: SignedInSession
 ) -> Response:
     operation = operations.get(_OPERATION)
-    ports = [each for each in read_daemon_state(site).ports if each.name == "DICOM"]
+    ports = [each for each in read_daemon_state(site).ports if each.name in ("DICOM", "HTTP")]
     return render_page(
         request,
         "pacs_connection",
