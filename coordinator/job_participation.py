@@ -69,6 +69,11 @@ class SiteRecord(FrozenModel):
     received_model: bool = False
     absences: tuple[Absence, ...] = ()
 
+    @property
+    def fault(self) -> SiteFault | None:
+        """The cause of the latest absence that is not over."""
+        return next((each.fault for each in self.absences[::-1] if not each.is_over), None)
+
 
 SiteRecords = Mapping[str, SiteRecord]
 
@@ -141,6 +146,15 @@ class JobParticipation:
         if ready:
             self.note(f"Started with {join_names(sorted(ready))}.")
         self.note_changes(say=say)
+
+    def awaiting_approval(self) -> list[str]:
+        """Return the sites whose last answer was that the job waits for approval there."""
+        faults = {site: record.awaited or record.fault for site, record in self.records.items()}
+        return [
+            site
+            for site, fault in faults.items()
+            if fault and fault.code is TaskRefusal.AWAITS_APPROVAL
+        ]
 
     def _record(self, site: str) -> SiteRecord:
         return self.records.get(site) or SiteRecord()

@@ -45,6 +45,10 @@ class JobRecord:
     tests: str | None
     test_sites: list[str]
 
+    @property
+    def is_open(self) -> bool:
+        return self.state in ("queued", "running")
+
 
 def new_job_id() -> str:
     return secrets.token_hex(6)

@@ -3,12 +3,14 @@
 import logging
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
 from birads.errors import DensaError
 from birads.plurals import count_of, join_names
 from birads.split import Split
+from coordinator.aggregation import SumAggregator
 from coordinator.approval_wait import Readiness, wait_for_approval
 from coordinator.job_history import JobFolder, has_disk_space_for_round
 from coordinator.job_participation import JobParticipation
@@ -27,13 +29,14 @@ from coordinator.site_transport import (
 from coordinator.task_dispatch import TaskDispatcher
 from enrollment.certificate_authority import CertificateAuthority
 from federation.job import Job
-from federation.protocol import NO_JOB, Payload
+from federation.protocol import NO_JOB, OutputKind, Payload
 from store.database import is_storage_fault
 
 log = logging.getLogger(__name__)
 
 # Longer than a site's longest pause between two attempts to connect.
 _RECONNECT_SECONDS = 40
+_NOTICE_SECONDS = 20
 
 ProgressCallback = Callable[[str], None]
 
@@ -181,9 +184,10 @@ class TrainingJobRunner:
             record.id, job, sites, folder.path, note_progress, participation=participation
         )
         key = self._authority.bundle_key()
-        model_id = trainer.run(
-            initial.backbone, key, initial.companion, distribute_bundle=not record.challenge
-        )
+        with self._telling_waiting_sites(job, participation):
+            model_id = trainer.run(
+                initial.backbone, key, initial.companion, distribute_bundle=not record.challenge
+            )
         write_job_report(record.id, model_id, folder, folder)
         return model_id
 
@@ -200,13 +204,38 @@ class TrainingJobRunner:
             raise impossible_masking_error(plan.note)
         if plan.note:
             note(plan.note)
-        ready, left_out = _wait_for_trainers(plan.job, sites, self._approval_seconds, participation)
+        with self._telling_waiting_sites(plan.job, participation):
+            seconds = self._approval_seconds
+            ready, left_out = _wait_for_trainers(plan.job, sites, seconds, participation)
         if left_out and plan.job.is_masked and not job.is_masked:
             fallback = plan_masking(job, sites, left_out)
             if not fallback.job.is_masked:
                 return self._start(job, fallback, sites, participation, note)
         participation.record_start(ready, left_out)
         return plan.job
+
+    @contextmanager
+    def _telling_waiting_sites(self, job: Job, participation: JobParticipation) -> Iterator[None]:
+        """If the job is cancelled or fails, tell the sites that have yet to approve it.
+
+        The receipt names no run, so it ends no site's training state, and the job can resume.
+        """
+        try:
+            yield
+        except (_CancelledError, DensaError):
+            if waiting := participation.awaiting_approval():
+                TaskDispatcher(NO_JOB, job, self._sites, log.info).gather(
+                    OutputKind.RECEIPT,
+                    None,
+                    0,
+                    {},
+                    SumAggregator({}),
+                    needs_quorum=False,
+                    among=waiting,
+                    quiet=True,
+                    seconds=_NOTICE_SECONDS,
+                )
+            raise
 
     def _evaluate(
         self, record: JobRecord, sites: _CancellableTransport, note: ProgressCallback

@@ -7,7 +7,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Literal
 
-from birads.errors import InputError, NotFoundError, RefusedError
+from birads.errors import DensaError, InputError, NotFoundError, RefusedError
 from birads.manifest import MANIFEST, WEIGHTS, Manifest
 from enrollment.release_list import ListedRelease, Recall
 from inference.bundle import Bundle
@@ -20,6 +20,10 @@ from store.database import Database, timestamp
 
 ModelState = Literal["arrived", "validated", "shadow", "serving", "retired"]
 
+VALIDATION_FAILED_EVENT = "model_validation_failed"
+
+_VALIDATION_FAILED = "the last attempt to validate it failed"
+
 
 @dataclass(frozen=True)
 class RegisteredModel:
@@ -28,6 +32,9 @@ class RegisteredModel:
 
     ``release`` is that of the model, or of its parent if it is the site's own head from the same
     job. ``recall`` is that of the model or of any ancestor.
+
+    ``validation_failure`` is why the last attempt to validate it failed. A ``validation`` beside it
+    is an earlier one, and no longer counts.
     """
 
     id: str
@@ -41,6 +48,13 @@ class RegisteredModel:
     parent: str | None
     release: ListedRelease | None = None
     recall: Recall | None = None
+    validation_failure: str | None = None
+
+    def validation_objection(self, thresholds: ValidationThresholds) -> str | None:
+        """Say why it has not passed its own validation, if it has not."""
+        if self.validation_failure:
+            return _VALIDATION_FAILED
+        return self.validation.objection(thresholds) if self.validation else "it was not validated"
 
 
 class ModelRegistry:
@@ -95,6 +109,7 @@ class ModelRegistry:
         releases, recalls = self.releases.releases(), self.releases.recalls()
         rows = self._db.rows("SELECT * FROM models ORDER BY rowid")
         parents = {row["id"]: row["parent"] for row in rows}
+        failures = self._validation_failures()
         entries = []
         for row in rows:
             report = _report(row["id"], row["validation"])
@@ -103,7 +118,7 @@ class ModelRegistry:
                 state = "serving" if row["id"] == serving else "retired"
             state = "shadow" if row["id"] == in_shadow else state
             row.update(phantoms=bool(row["phantoms"]), signed=bool(row["signed"]))
-            row.update(state=state, validation=report)
+            row.update(state=state, validation=report, validation_failure=failures.get(row["id"]))
             release = releases.get(row["id"]) or releases.get(row["job"] and row["parent"])
             recall = next(filter(None, map(recalls.get, _ancestry(row["id"], parents))), None)
             entries.append(RegisteredModel(**row, release=release, recall=recall))
@@ -188,6 +203,10 @@ class ModelRegistry:
         """Return the model that a rollback serves: the last earlier one that is not recalled."""
         return next((each for each in self._promotions()[1:] if not self.recall_of(each)), None)
 
+    def passed_over_by_rollback(self) -> list[str]:
+        """Return the recalled models that served between `rollback_target` and the serving one."""
+        return list(takewhile(self.recall_of, self._promotions()[1:]))
+
     def was_promoted(self, model_id: str) -> bool:
         """Whether a model serves or has served, and was not rolled back."""
         return model_id in self._promotions()
@@ -257,12 +276,43 @@ class ModelRegistry:
                 "model_validated", model=model_id, patients=result.patients, kappa=result.kappa
             )
 
+    def record_validation_failure(self, model_id: str, error: DensaError) -> None:
+        self._audit.record(
+            VALIDATION_FAILED_EVENT, model=model_id, problem=error.problem, remedy=error.remedy
+        )
+
+    def _validation_failures(self) -> dict[str, str]:
+        failures: dict[str, str] = {}
+        has_any = self._audit.count(VALIDATION_FAILED_EVENT)
+        for entry in (
+            self._audit.search([VALIDATION_FAILED_EVENT, "model_validated"]) if has_any else ()
+        ):
+            if not isinstance(details := entry["details"], dict):  # the log was edited
+                continue
+            failures.pop(details["model"], None)
+            if entry["event"] == VALIDATION_FAILED_EVENT:
+                failures[details["model"]] = f"{details['problem']} {details['remedy']}"
+        return failures
+
+    def decision_stamp(self, validated: str | None = None) -> str:
+        """Return a text that changes with each promotion, rollback and recall.
+
+        It also changes with each attempt to validate the model ``validated``.
+        """
+        entries = self._audit.latest(["model_promoted", "model_rolled_back"], 1)
+        if validated:
+            attempts = ["model_validated", VALIDATION_FAILED_EVENT]
+            entries += self._audit.latest(attempts, 1, model=validated)
+        return "-".join(map(str, [len(self.releases.recalls()), *(each["id"] for each in entries)]))
+
     def objection(self, entry: RegisteredModel, thresholds: ValidationThresholds) -> str | None:
         """Return why a model may not replace the serving model, or None if it may."""
         if entry.recall:
             return (
                 f"the coordinator has recalled model {entry.recall.model} ({entry.recall.reason})"
             )
+        if entry.validation_failure:
+            return _VALIDATION_FAILED
         if entry.validation is None:
             return "this site has not validated it"
         if self.is_outdated(entry):
@@ -307,7 +357,7 @@ class ModelRegistry:
             promotions = self._promotions()
             if not promotions:
                 raise NotFoundError("No model is serving.", "There is nothing to roll back.")
-            recalled = [] if force else takewhile(self.recall_of, promotions[1:])
+            recalled = [] if force else self.passed_over_by_rollback()
             undone = [promotions[0], *recalled]
             self._db.execute(
                 """UPDATE promotions SET rolled_back_at = ? WHERE id IN (
@@ -328,11 +378,18 @@ class ModelRegistry:
         return [row["model_id"] for row in self._db.rows(sql)]
 
     def has_intact_bundle(self, model_id: str) -> bool:
+        return not self.damage(model_id)
+
+    def damage(self, model_id: str) -> DensaError | None:
+        """Read a model's bundle, and return what is wrong with it."""
         try:
             self.bundle(model_id)
-        except (InputError, NotFoundError):
-            return False
-        return True
+        except (InputError, NotFoundError) as error:
+            return InputError(
+                f"The bundle of model {model_id} cannot be used. {error.problem}",
+                "Run `densa model fetch`, import it again, or restore a backup.",
+            )
+        return None
 
 
 def _ancestry(model_id: str | None, parents: dict[str, str | None]) -> list[str]:

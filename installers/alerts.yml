@@ -29,7 +29,7 @@ groups:
           description: &remedy "`sudo densa status` gives the cause and the remedy."
 
       - alert: DensaFlowStopped
-        expr: densa_alerts{code=~"images_stopped|labels_stopped|outbox_stalled"} > 0
+        expr: densa_alerts{code=~"images_stopped|labels_stopped|delivery_failing|outbox_stalled"} > 0
         for: 15m
         labels: {severity: warning}
         annotations:
@@ -42,6 +42,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} needs care: {{ $labels.code }}."
+          description: *remedy
+
+      - alert: DensaImpaired
+        expr: densa_alerts{code=~"settings_invalid|model_not_passed|decoder_failed|work_failing"} > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} does not run as it should: {{ $labels.code }}."
           description: *remedy
 
       - alert: DensaBackupOverdue

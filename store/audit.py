@@ -5,9 +5,9 @@ import json
 import logging
 import sqlite3
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from store.database import Database, timestamp
 from store.revocations import (
@@ -23,6 +23,16 @@ log = logging.getLogger(__name__)
 _BUSY_TIMEOUT_SECONDS = 0.5
 _MAX_BUFFERED = 100_000
 _REVOCATION_EVENTS = frozenset(RevocationEvent)
+
+
+class EntrySpan(NamedTuple):
+    """A group of entries. ``bytes`` is the sum of that detail."""
+
+    entries: int
+    bytes: int
+    first_at: str
+    last_at: str
+    last_id: int
 
 
 class AuditLog:
@@ -84,14 +94,14 @@ class AuditLog:
         return map(_entry, rows)
 
     def latest(
-        self, events: Sequence[str], count: int, before: int = 2**62
+        self, events: Sequence[str], count: int, before: int = 2**62, **equal: object
     ) -> list[dict[str, Any]]:
-        """Return up to ``count`` entries with an id below ``before``, newest first."""
+        """Return up to ``count`` entries below the id ``before``, newest first. See `groups`."""
         rows = self._db.stream(
             "SELECT id, at, event, details, hash FROM audit "
-            f"WHERE id < ? AND {_event_filter(events)} "
+            f"WHERE id < ? AND {_event_filter(events)}{_detail_filters(equal)} "
             "ORDER BY id DESC LIMIT ?",
-            [before, *events, count],
+            [before, *events, *equal.values(), count],
         )
         return list(map(_entry, rows))
 
@@ -130,14 +140,24 @@ class AuditLog:
         group has its count and its last id. The names of the details must never come from user
         input.
         """
+        spans = self.spans(event, by, after, **equal)
+        return {group: (span.entries, span.last_id) for group, span in spans.items()}
+
+    def spans(
+        self, event: str, by: Sequence[str], after: int = 0, **equal: object
+    ) -> dict[tuple[Any, ...], EntrySpan]:
+        """Like `groups`, with each group's size and times, in the order of their first entries."""
         keys = ", ".join(f"json_extract(details, '$.{key}')" for key in by)
-        filters = "".join(f" AND json_extract(details, '$.{key}') IS ?" for key in equal)
         rows = self._db.stream(
-            f"SELECT count(*), max(id), {keys} FROM audit "
-            f"WHERE event = ? AND id > ? AND json_valid(details){filters} GROUP BY {keys}",
+            f"""SELECT count(*), coalesce(sum(json_extract(details, '$.bytes')), 0), min(at),
+                       max(at), max(id), {keys}
+                FROM audit WHERE event = ? AND id > ? AND json_valid(details)
+                {_detail_filters(equal)}
+                GROUP BY {keys} ORDER BY min(id)""",
             [event, after, *equal.values()],
         )
-        return {tuple(group): (count, last) for count, last, *group in rows}
+        width = len(EntrySpan._fields)
+        return {tuple(row[width:]): EntrySpan(*row[:width]) for row in rows}
 
     def first_broken_entry(self) -> int | None:
         """Verify the chain, and return the id of the first entry that fails, or None."""
@@ -154,6 +174,11 @@ class AuditLog:
 
 def _event_filter(events: Sequence[str]) -> str:
     return f"event IN ({', '.join('?' * len(events))})" if events else "true"
+
+
+def _detail_filters(names: Collection[str]) -> str:
+    filters = "".join(f" AND json_extract(details, '$.{name}') IS ?" for name in names)
+    return filters and f" AND json_valid(details){filters}"
 
 
 def _entry(row: tuple[Any, ...]) -> dict[str, Any]:

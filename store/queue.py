@@ -151,6 +151,10 @@ class JobQueue:
     def count_failing(self) -> int:
         return int(self._db.value("SELECT count(*) FROM queue WHERE attempts > 0"))
 
+    def count_failing_by_kind(self, min_attempts: int) -> dict[str, int]:
+        sql = "SELECT kind, count(*) FROM queue WHERE attempts >= ? GROUP BY kind"
+        return dict(self._db.stream(sql, [min_attempts]))
+
     def _change(self, sql: str, parameters: Parameters) -> None:
         self._db.execute(sql, parameters)
         self._db.after_commit(self.on_change)

@@ -28,6 +28,8 @@ app.add_typer(model_export.app)
 @app.command("list")
 def list_(home: HomeOption, *, as_json: JsonOption = False) -> None:
     """List the models, oldest first."""
+    from agent.models.model_history import overrides
+
     site = open_site(home)
     entries = site.models.entries()
     if as_json:
@@ -50,6 +52,12 @@ def list_(home: HomeOption, *, as_json: JsonOption = False) -> None:
         rows.append((entry.id, entry.state, _release_in_words(entry), *origin, result))
     origin_header = ("Architecture", "Trained on", "Parent", "Arrived (UTC)")
     print_table(("Model", "State", "Release", *origin_header, "Kappa here"), rows)
+    overruled = overrides(site.audit)
+    for entry in entries:
+        if entry.id in overruled:
+            say(f"{entry.id}: {overruled[entry.id]}")
+        if entry.validation_failure:
+            say(f"{entry.id}: The last attempt to validate it failed. {entry.validation_failure}")
 
 
 def _release_in_words(entry: "RegisteredModel") -> str | None:
@@ -117,10 +125,21 @@ def fetch(home: HomeOption, *, as_json: JsonOption = False) -> None:
 
 
 @app.command()
-def validate(home: HomeOption, model: ModelId = None, *, as_json: JsonOption = False) -> None:
+def validate(
+    home: HomeOption,
+    model: ModelId = None,
+    *,
+    as_json: JsonOption = False,
+    like_daemon: Annotated[bool, typer.Option("--like-daemon", hidden=True)] = False,
+) -> None:
     """Score a model on labelled patients that it never saw, and compare the serving model."""
+    from agent.models.promotion import validate_and_promote
+
     site = open_site(home)
-    _validate_and_print(site, site.models.get(model).id, as_json=as_json)
+    if like_daemon:  # for the console, where validation.auto_promote applies too
+        validate_and_promote(site, site.models.get(model).id)
+    else:
+        _validate_and_print(site, site.models.get(model).id, as_json=as_json)
 
 
 @app.command()
@@ -369,13 +388,14 @@ def promote(
         ),
     ] = None,
     by: Annotated[str | None, typer.Option(hidden=True)] = None,
+    seen: Annotated[str | None, typer.Option(hidden=True)] = None,
 ) -> None:
     """Make a validated model the serving model, with immediate effect."""
     from agent.models.promotion import promote_model
 
     site = open_site(home)
     model_id = site.models.get(model).id
-    promote_model(site, model_id, force, by or current_user())
+    promote_model(site, model_id, force, by or current_user(), seen)
     say(f"Model {model_id} is now the serving model.")
     entry = site.models.get(model_id)
     if entry.recall:
@@ -395,15 +415,23 @@ def rollback(
     force: Annotated[
         str | None,
         typer.Option(
-            metavar="REASON", help="Go back even to a recalled model. The reason is audited."
+            metavar="REASON",
+            help="Go back even to a recalled or damaged model. The reason is audited.",
         ),
     ] = None,
+    *,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only say what a rollback without --force would do.")
+    ] = False,
 ) -> None:
     """Undo the last promotion. Recalled models are passed over."""
-    from agent.models.promotion import roll_back_model
+    from agent.models.promotion import describe_rollback, roll_back_model
     from agent.models.recalls import way_to_newest_release
 
     site = open_site(home)
+    if dry_run:
+        say(describe_rollback(site.models, site.settings.validation))
+        return
     rolled_back, *recalled = roll_back_model(site, current_user(), force)
     for model_id in recalled:
         say(f"Model {model_id} is passed over, because of the coordinator's recall.")

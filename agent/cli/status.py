@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from agent.cli.options import HomeOption, JsonOption, open_home
+from agent.cli.options import HomeOption, JsonOption
 from agent.terminal import format_bytes, format_timestamp, print_json, print_table
 from birads.plurals import count_of
 
@@ -25,9 +25,10 @@ def status_(home: HomeOption, *, as_json: JsonOption = False) -> None:
     """Show the state of a site, including what it has sent, or the state of a coordinator."""
     from agent.health.status import CoordinatorStatus, read_coordinator_status, read_site_status
     from agent.home.site import Site
+    from agent.home.site_or_coordinator import open_like_daemon
     from agent.labels.summary_refresh import catch_up_if_stopped
 
-    opened = open_home(home)
+    opened = open_like_daemon(home)
     if isinstance(opened, Site):
         catch_up_if_stopped(opened.db, opened.lock)
     status = (
@@ -59,8 +60,6 @@ def _listener_rows(status: "SiteStatus") -> Rows:
     yield "Site", status.site
     yield "Daemon", _describe_daemon("densa serve", is_running=status.running)
     yield "DICOM", status.dicom or "off (dicom.enabled)"
-    for syntax in status.failed_syntaxes:
-        yield "", f"{syntax} fails its self-test, and is not offered. Reinstall Densa."
     yield "DICOMweb", status.dicomweb
     yield "REST", status.http
     yield "Console", f"{status.http}/console/"
@@ -84,21 +83,20 @@ def _image_rows(status: "SiteStatus") -> Rows:
 
 def _delivery_rows(results: "DeliveryStatus") -> Rows:
     if destinations := " and ".join(filter(None, (results.pacs, results.ris))):
-        sent = count_of(results.sent, "object")
+        studies = results.studies
+        sent = count_of(studies.sent, "study", "studies")
         yield (
             "Results",
-            f"to {destinations}: {sent} sent, {results.waiting:,} waiting, {results.held:,} held",
+            f"to {destinations}: {sent} sent, {studies.waiting:,} waiting, {studies.held:,} held",
         )
-        if results.held:
+        if studies.held:
             yield (
                 "",
-                "Held objects are not sent, for example because the study is old. "
+                "Held results are not sent, for example because the study is old. "
                 "`densa trace ACCESSION` gives the reason.",
             )
     else:
         yield "Results", "not sent. See results.pacs."
-    if results.failure:
-        yield "", results.failure
 
 
 def _model_rows(status: "SiteStatus") -> Rows:
@@ -114,8 +112,6 @@ def _model_rows(status: "SiteStatus") -> Rows:
         )
     serving = " on ".join(filter(None, (status.model, status.backend)))
     yield "Model", serving or "none, so studies are not assessed. See `densa model list`."
-    if status.model_objection:
-        yield "", f"It serves although {status.model_objection}."
     for warning in status.model_warnings:
         yield "", f"In its validation, {warning}."
     if status.proposal:
@@ -131,7 +127,9 @@ def _federation_rows(status: "SiteStatus") -> Rows:
             f"{federation.site} at {federation.coordinator}: {federation.connection}",
         )
         if task := federation.task:
-            progress = f", round {task.round} of {task.rounds}" if task.rounds else ""
+            progress = (
+                f", round {task.round} of {task.rounds}" if task.round and task.rounds else ""
+            )
             yield "", f"Working on {task.name}{progress}."
         if federation.jobs_waiting:
             waiting = count_of(federation.jobs_waiting, "job waits", "jobs wait")
@@ -161,6 +159,7 @@ def _problem_rows(status: "SiteStatus | CoordinatorStatus") -> Rows:
             yield "", f"{refusal.count} x {refusal.sender}, last at {last}: {refusal.cause}"
     if status.awaiting_restart:
         yield "Settings", f"changed, and wait for a restart: {', '.join(status.awaiting_restart)}"
+    yield "Verdict", status.verdict.summary
     for alert in status.alerts:
         yield "Alert", alert
 

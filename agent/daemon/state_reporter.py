@@ -49,6 +49,7 @@ class DaemonStatePublisher:
         max_file_bytes = resource.getrlimit(resource.RLIMIT_FSIZE)[0]
         state = DaemonState(
             settings=self._settings,
+            earlier_settings=self._home.settings_file.earlier_text(),
             dicom_certificate_ends=self._certificate_ends,
             max_open_files=resource.getrlimit(resource.RLIMIT_NOFILE)[0],
             max_file_bytes=None if max_file_bytes == resource.RLIM_INFINITY else max_file_bytes,

@@ -16,6 +16,10 @@ class AlertCode(ExplainedCode):
         "database_damaged",
         "Stop the daemon, and run `densa restore BACKUP --replace`.",
     )
+    SETTINGS_INVALID = (
+        "settings_invalid",
+        "Correct the file. Until then, the daemon uses the earlier settings, and cannot restart.",
+    )
     DISK_FULL = "disk_full", "Free up disk space. Densa then continues automatically."
     DISK_FILLING = "disk_filling", "Add disk space, or set retention.days."
     STORING_FAILED = (
@@ -40,6 +44,12 @@ class AlertCode(ExplainedCode):
     )
     MODEL = "model", "See `densa model list` and `densa doctor`."
     MODEL_RECALLED = "model_recalled", "Run `densa model rollback`."
+    MODEL_NOT_PASSED = (
+        "model_not_passed",
+        "Validate it again with more labels, adapt it, or roll it back. See `densa model list`.",
+    )
+    WORK_FAILING = "work_failing", "See the log for the cause. Densa keeps trying."
+    DECODER_FAILED = "decoder_failed", "Install Densa again."
     CLOCK = "clock", "Synchronise the host's clock with NTP."
     EXPIRING = "expiring", "Renew it before then."
     POLICY_UNACCEPTED = (
@@ -56,6 +66,10 @@ class AlertCode(ExplainedCode):
     RETRAINING_FAILED = "retraining_failed", "See `densa coordinator retraining`."
     IMAGES_STOPPED = "images_stopped", "Check the routing rule in PACS, and run `densa doctor`."
     LABELS_STOPPED = "labels_stopped", "Check the HL7 feed, or import a new export."
+    DELIVERY_FAILING = (
+        "delivery_failing",
+        "Check that the PACS or the RIS runs and accepts Densa's results. Densa keeps trying.",
+    )
     OUTBOX_STALLED = (
         "outbox_stalled",
         "Check the connection to the PACS or the RIS. Densa keeps trying to send them.",

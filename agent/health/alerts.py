@@ -16,14 +16,17 @@ from agent.health.expiry import (
 from agent.health.stores import HealthStores
 from agent.home import clock
 from agent.home.daemon_state import read_daemon_state, settings_in_use
+from agent.home.job_kinds import JobKind
 from agent.home.state_keys import (
     CONNECTION_STATE,
     DISCONNECTED_SINCE,
+    FAILED_SYNTAXES,
     LAST_PACS_PUSH,
     LOADED_MODELS,
     TRAINER_FAULT,
     TRAINING_FALLBACK,
 )
+from agent.models.model_history import overrides
 from agent.models.recalls import serving_recall
 from agent.participation.job_approval import policy_acceptance_problem
 from agent.privacy.erasure import scrub_blocker
@@ -36,13 +39,17 @@ if TYPE_CHECKING:
     from coordinator.fleet_view import FleetSite
 
 _DISK_WARNING_DAYS = 14
+_ATTEMPTS_BEFORE_ALERT = 3
+_HAVE_OWN_ALERTS = (JobKind.INGEST, JobKind.DELIVER_TO_PACS, JobKind.DELIVER_TO_RIS)
 
 
 def site_alerts(site: HealthStores) -> list[Alert]:
     return [
         *_common_alerts(site, site_credential_expiries(site)),
         *_storage_alerts(site),
+        *_work_alerts(site),
         *_model_alerts(site),
+        *_validation_alerts(site),
         *_clock_alerts(site),
         *_feed_alerts(site),
         *(alert for device in load_device_drift(site.shared_state) for alert in device.alerts()),
@@ -83,6 +90,9 @@ def _common_alerts(
 ) -> Iterator[Alert]:
     if lock.is_heartbeat_stale(home.lock):
         yield Alert.of(AlertCode.DAEMON_FAULT, "The daemon does not respond.")
+    if fault := home.settings_file.fault():
+        still = "Until it is valid, the daemon uses the earlier settings, and cannot restart."
+        yield Alert.of(AlertCode.SETTINGS_INVALID, fault.problem, f"{fault.remedy} {still}")
     state = read_daemon_state(home)
     if state.fault:
         yield Alert.of(AlertCode.DAEMON_FAULT, state.fault)
@@ -121,6 +131,30 @@ def _storage_alerts(site: HealthStores) -> Iterator[Alert]:
         )
 
 
+def _work_alerts(site: HealthStores) -> Iterator[Alert]:
+    failing = site.queue.count_failing_by_kind(_ATTEMPTS_BEFORE_ALERT)
+    if kinds := [f"{kind} ({n:,})" for kind, n in failing.items() if kind not in _HAVE_OWN_ALERTS]:
+        yield Alert.of(AlertCode.WORK_FAILING, f"Queued work keeps failing: {', '.join(kinds)}.")
+    if syntaxes := site.shared_state.get(FAILED_SYNTAXES):
+        problem = f"These fail their self-test, and are not offered: {', '.join(syntaxes)}."
+        yield Alert.of(AlertCode.DECODER_FAILED, problem)
+
+
+def serving_objection(site: HealthStores) -> str | None:
+    """Say why the serving model does not pass validation, if it does not."""
+    serving = site.models.serving_id()
+    return serving and site.models.get(serving).validation_objection(site.settings.validation)
+
+
+def _validation_alerts(site: HealthStores) -> Iterator[Alert]:
+    if (serving := site.models.serving_id()) and (objection := serving_objection(site)):
+        override = overrides(site.audit).get(serving)
+        problem = f"Model {serving} serves although {objection}."
+        if override:
+            problem += f" {override.short}"
+        yield Alert.of(AlertCode.MODEL_NOT_PASSED, problem)
+
+
 def _model_alerts(site: HealthStores) -> Iterator[Alert]:
     """A backend that is set in inference.backend is used even if it fails the parity check."""
     loaded = (site.shared_state.get(LOADED_MODELS) if lock.is_held(site.lock) else None) or {}
@@ -153,6 +187,8 @@ def _feed_alerts(site: HealthStores) -> Iterator[Alert]:
     if _is_older(oldest := site.outbox.waiting_since(), minutes=limits.outbox_minutes):
         problem = f"Results have waited to be sent since {format_local_time(oldest)}."
         yield Alert.of(AlertCode.OUTBOX_STALLED, problem, site.outbox.last_failure())
+    elif failure := site.outbox.last_failure():
+        yield Alert.of(AlertCode.DELIVERY_FAILING, "Results cannot be sent.", failure)
     if studies := site.outbox.unsendable_withdrawals():
         corrected = count_of(len(studies), "corrected study", "corrected studies")
         yield Alert.of(

@@ -6,8 +6,14 @@ from typing import TYPE_CHECKING
 
 from agent.backfill.progress import BackfillProgress, backfill_progress
 from agent.health.alert_codes import Alert
-from agent.health.alerts import coordinator_alerts, site_alerts, usable_disk_bytes
+from agent.health.alerts import (
+    coordinator_alerts,
+    serving_objection,
+    site_alerts,
+    usable_disk_bytes,
+)
 from agent.health.drift_metrics import DeviceDrift, load_device_drift
+from agent.health.verdict import Verdict, coordinator_verdict, site_verdict
 from agent.home.daemon_state import (
     PortState,
     read_daemon_state,
@@ -29,6 +35,7 @@ from agent.home.state_keys import (
 from agent.models.adaptation_proposal import propose_adaptation
 from agent.models.lineage import count_patients_needed
 from agent.participation.job_approval import (
+    JobApproval,
     connection_blocker,
     list_job_approvals,
     policy_acceptance_problem,
@@ -37,10 +44,11 @@ from birads.screening import OVERRIDING_SETTINGS
 from birads.split import Split
 from federation.answer_quota import SENT_EVENT
 from store import lock
-from store.site.outbox import DeliveryState
+from store.site.outbox import DeliveryState, StudyDeliveries
 
 if TYPE_CHECKING:
     from agent.home.coordinator import CoordinatorHome
+    from coordinator.fleet_view import FleetSite
 
 
 @dataclass(frozen=True)
@@ -71,7 +79,10 @@ class DiskStatus:
 
 @dataclass(frozen=True)
 class DeliveryStatus:
-    """Counts of objects for the PACS and messages for the RIS. ``failure`` is why some wait."""
+    """Counts of objects for the PACS and messages for the RIS. ``failure`` is why some wait.
+
+    ``studies`` counts each study once.
+    """
 
     pacs: str | None
     ris: str | None
@@ -79,6 +90,7 @@ class DeliveryStatus:
     waiting: int
     held: int
     failure: str | None
+    studies: StudyDeliveries
 
 
 @dataclass(frozen=True)
@@ -114,6 +126,7 @@ class SiteStatus:
     """
 
     site: str
+    verdict: Verdict
     running: bool
     dicom: str | None
     dicomweb: str
@@ -162,6 +175,7 @@ def _site_status(site: Site) -> SiteStatus:
     proposal = propose_adaptation(site)
     return SiteStatus(
         site=settings.site,
+        verdict=site_verdict(problems, is_running=running, has_model=bool(serving)),
         running=running,
         dicom=dicom.address if dicom.enabled else None,
         dicomweb=settings.stow_url,
@@ -185,7 +199,7 @@ def _site_status(site: Site) -> SiteStatus:
         studies=StudyCounts(site.studies.count(), labelled, site.queue.count(JobKind.ASSESS)),
         patients=patients,
         model=serving,
-        model_objection=_validation_failure(site, serving) if serving else None,
+        model_objection=serving_objection(site),
         model_warnings=report.warnings(site.settings.validation) if report else [],
         backend=loaded[serving].backend if serving in loaded else None,
         shadow=site.models.shadow.model_id(),
@@ -204,7 +218,10 @@ def _site_status(site: Site) -> SiteStatus:
     )
 
 
-def read_federation_status(site: Site) -> FederationStatus | None:
+def read_federation_status(
+    site: Site, jobs: list[JobApproval] | None = None
+) -> FederationStatus | None:
+    """A caller that has listed the ``jobs`` already passes them."""
     membership = site.membership()
     if membership is None:
         return None
@@ -222,15 +239,9 @@ def read_federation_status(site: Site) -> FederationStatus | None:
         connection=connection,
         alone=site.shared_state.get(LOCAL_BASELINE),
         task=site.shared_state.get(CURRENT_TASK) if running else None,
-        jobs_waiting=sum(each.state == "waiting" for each in list_job_approvals(site)),
+        jobs_waiting=sum(each.state == "waiting" for each in jobs or list_job_approvals(site)),
         clock_skew_seconds=site.shared_state.get(CLOCK_SKEW),
     )
-
-
-def _validation_failure(site: Site, serving: str) -> str | None:
-    """Say why the serving model does not pass validation, if it was promoted with --force."""
-    report = site.models.get(serving).validation
-    return report.objection(site.settings.validation) if report else "it was not validated"
 
 
 def _disk_status(site: Site) -> DiskStatus:
@@ -250,12 +261,14 @@ def _delivery_status(site: Site) -> DeliveryStatus:
         waiting=counts[DeliveryState.WAITING] + counts[DeliveryState.SENDING],
         held=counts[DeliveryState.HELD],
         failure=site.outbox.last_failure(),
+        studies=site.outbox.count_studies(),
     )
 
 
 @dataclass(frozen=True)
 class CoordinatorStatus:
     address: str
+    verdict: Verdict
     running: bool
     sites: int
     online: list[str]
@@ -266,12 +279,17 @@ class CoordinatorStatus:
     problems: list[Alert]
 
 
-def read_coordinator_status(coordinator: "CoordinatorHome") -> CoordinatorStatus:
-    problems = coordinator_alerts(coordinator)
+def read_coordinator_status(
+    coordinator: "CoordinatorHome", fleet: "list[FleetSite] | None" = None
+) -> CoordinatorStatus:
+    """A caller that has read the ``fleet`` already passes it."""
+    problems = coordinator_alerts(coordinator, fleet)
+    running, sites = coordinator.is_running(), len(coordinator.sites.active())
     return CoordinatorStatus(
         address=settings_in_use(coordinator).address,
-        running=coordinator.is_running(),
-        sites=len(coordinator.sites.active()),
+        verdict=coordinator_verdict(problems, is_running=running, has_sites=bool(sites)),
+        running=running,
+        sites=sites,
         online=coordinator.online(),
         jobs=dict(Counter(each.state for each in coordinator.jobs.all())),
         ports=read_daemon_state(coordinator).ports,

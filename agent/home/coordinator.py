@@ -27,10 +27,12 @@ _SEEN_WITHIN = timedelta(seconds=10)
 
 
 class CoordinatorHome(CoordinatorStores):
-    def __init__(self, home: Path) -> None:
+    def __init__(
+        self, home: Path, settings_file: SettingsFile[CoordinatorSettings] | None = None
+    ) -> None:
         path = home / layout.COORDINATOR_SETTINGS
         layout.require_home(path, "densa coordinator init")
-        self.settings_file = SettingsFile(path, CoordinatorSettings)
+        self.settings_file = settings_file or SettingsFile(path, CoordinatorSettings)
         self._settings = EffectiveSettings(self.settings_file)
         self.home = home.absolute()
         super().__init__(

@@ -43,9 +43,13 @@ class PortState(FrozenModel):
 
 
 class DaemonState(FrozenModel):
-    """``settings`` has the restart-only settings in use, named as in ``dicom.port``."""
+    """``settings`` has the restart-only settings in use, named as in ``dicom.port``.
+
+    While the settings file is invalid, ``earlier_settings`` is the content that still applies.
+    """
 
     settings: dict[str, Any] = {}  # noqa: RUF012 - pydantic copies it
+    earlier_settings: str | None = None
     dicom_certificate_ends: datetime | None = None
     max_open_files: int | None = None
     max_file_bytes: int | None = None

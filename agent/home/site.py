@@ -65,8 +65,8 @@ def site_settings_file(home: Path) -> SettingsFile[SiteSettings]:
 class Site:
     """Safe to share between threads, and to open in several processes."""
 
-    def __init__(self, home: Path) -> None:
-        self.settings_file = site_settings_file(home)
+    def __init__(self, home: Path, settings_file: SettingsFile[SiteSettings] | None = None) -> None:
+        self.settings_file = settings_file or site_settings_file(home)
         self._settings = EffectiveSettings(self.settings_file)
         self.home = home.absolute()
         self.keys = self.home / layout.KEYS

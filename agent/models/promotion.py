@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -11,8 +12,9 @@ from agent.models.lineage import count_unseen_patients
 from agent.models.loading import load_model
 from agent.models.stores import ModelStores
 from agent.models.validation import validate_model
-from birads.errors import DensaError, InputError, RefusedError
-from inference.registry import require_promotable
+from birads.errors import ConflictError, DensaError, InputError, RefusedError
+from inference.registry import ModelRegistry, require_promotable
+from inference.validation_report import ValidationThresholds
 from runtime.progress import report_progress
 from store import lock
 from store.site.shared_state import SharedState
@@ -24,11 +26,16 @@ _PRELOAD_SECONDS = 300
 
 
 def promote_model(
-    site: ModelStores, model_id: str, force: str | None = None, by: str | None = None
+    site: ModelStores,
+    model_id: str,
+    force: str | None = None,
+    by: str | None = None,
+    seen: str | None = None,
 ) -> None:
     """Promote a model once it has been loaded, and queue the recent studies that had no model.
 
     ``force`` is the reason for promoting a model that is recalled, or has not passed validation.
+    ``seen`` is the `promotion_stamp` of the page on which the operator decided.
     """
     _require_reason(force)
     models = site.models
@@ -41,7 +48,8 @@ def promote_model(
         has_more = patients < thresholds.min_patients and patients < count_unseen_patients(
             site, model_id
         )
-        if not entry.recall and (lacks_comparison or has_more or models.is_outdated(entry)):
+        is_void = entry.validation_failure or models.is_outdated(entry)
+        if not entry.recall and (lacks_comparison or has_more or is_void):
             validate_model(site, model_id)
         entry = models.get(model_id)
         require_promotable(entry, models.objection(entry, thresholds))
@@ -50,10 +58,21 @@ def promote_model(
     try:
         report_progress("Waiting for the daemon to load the model")
         _preload_in_daemon(site.shared_state, site.lock, model_id)
-        models.promote(model_id, thresholds, force, by)
+        with site.db.transaction():
+            if seen not in (None, promotion_stamp(models, model_id, is_forced=bool(force))):
+                raise ConflictError(
+                    "The models have changed since the page was loaded. Nothing was promoted.",
+                    "Look at them again, and then decide.",
+                )
+            models.promote(model_id, thresholds, force, by)
     finally:
         site.shared_state.set(MODEL_TO_PRELOAD, None)
     queue_studies_awaiting_model(site)
+
+
+def promotion_stamp(models: ModelRegistry, model_id: str, *, is_forced: bool) -> str:
+    """A reason overrules one particular validation. Without one, the latest must pass anyway."""
+    return models.decision_stamp(model_id if is_forced else None)
 
 
 def _require_reason(force: str | None) -> None:
@@ -91,12 +110,49 @@ def queue_studies_awaiting_model(site: ModelStores) -> None:
     requeue_held_corrections(site)
 
 
+def describe_rollback(models: ModelRegistry, thresholds: ValidationThresholds) -> str:
+    """Say what `roll_back_model` would do now, without a reason to force it."""
+    serving, target = models.serving_id(), models.rollback_target()
+    if serving is None:
+        return "No model is serving, so there is nothing to roll back."
+    then = "No model serves then, so no study is assessed until one is promoted."
+    if target:
+        objection = models.get(target).validation_objection(thresholds)
+        then = f"Model {target} serves again{f', although {objection}' if objection else ''}."
+    return " ".join(
+        [
+            f"Model {serving} stops serving at once.",
+            *(
+                f"Model {e} is recalled, and is passed over."
+                for e in models.passed_over_by_rollback()
+            ),
+            then,
+            "Results that were given stay as they are.",
+        ]
+    )
+
+
 def roll_back_model(
-    site: ModelStores, by: str | None = None, force: str | None = None
+    site: ModelStores,
+    by: str | None = None,
+    force: str | None = None,
+    check: Callable[[], None] = lambda: None,
 ) -> list[str]:
-    """Undo the last promotion. Return its model, and the recalled ones that were passed over."""
+    """Undo the last promotion. Return its model, and the recalled ones that were passed over.
+
+    ``check`` may refuse the rollback. It is called within its transaction.
+    """
     _require_reason(force)
-    undone = site.models.roll_back(by, force)
+    target = None if force else site.models.rollback_target()
+    if target and (damage := site.models.damage(target)):
+        raise ConflictError(
+            f"Nothing was rolled back. {damage.problem}",
+            f"{damage.remedy} Or promote another model. "
+            "`densa model rollback --force REASON` stops the serving model regardless.",
+        )
+    with site.db.transaction():
+        check()
+        undone = site.models.roll_back(by, force)
     queue_studies_awaiting_model(site)
     return undone
 

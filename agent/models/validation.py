@@ -34,10 +34,24 @@ def validate_model(
 ) -> ValidationReport:
     """Measure the model, compare it with the serving model and its parent, and store the report.
 
-    A model that cannot be loaded is left out of the comparison, so that a damaged serving model
+    A failure is recorded too, unless it is the host's, so that an earlier pass no longer counts.
+    """
+    try:
+        if damage := site.models.damage(model_id):
+            raise damage
+        report = _measure(site, model_id, held_out or HeldOutEvaluator(site))
+    except DensaError as error:
+        if not is_transient(error):
+            site.models.record_validation_failure(model_id, error)
+        raise
+    site.models.record_validation(model_id, report)
+    return report
+
+
+def _measure(site: ModelStores, model_id: str, held_out: HeldOutEvaluator) -> ValidationReport:
+    """A model that cannot be loaded is left out of the comparison, so that a damaged serving model
     does not block its successor. So is a serving model that has been recalled.
     """
-    held_out = held_out or HeldOutEvaluator(site)
     parent = site.models.get(model_id).parent
     predictions = held_out.predictions(model_id)
     exposure = held_out.exposure(model_id)
@@ -63,7 +77,7 @@ def validate_model(
         against_parent = compare_with(parent)
     else:
         against_parent = None
-    report = ValidationReport(
+    return ValidationReport(
         validated_at=timestamp(),
         backend=held_out.backend,
         cohort="test" if exposure.has_unknown_exposure else "unseen",
@@ -73,8 +87,6 @@ def validate_model(
         before=against_parent,
         **dict(predictions.figures()),
     )
-    site.models.record_validation(model_id, report)
-    return report
 
 
 def _have_same_scores(models: ModelRegistry, first_id: str, second_id: str) -> bool:

@@ -21,6 +21,7 @@ from agent.models.promotion import validate_and_promote
 from agent.models.stores import ModelStores
 from birads.errors import DensaError
 from inference.backends.base import CPU
+from inference.registry import VALIDATION_FAILED_EVENT
 from runtime import processes
 from store.queue import QueuedJob
 
@@ -39,15 +40,16 @@ def run_validation_worker(site: ModelStores, job: QueuedJob) -> None:
     )
     if not (status := processes.wait_unless_frozen(child)):
         return
+    error = DensaError(f"The validation worker ended with status {status}.", "See the log.")
     if job.attempts < _MAX_ATTEMPTS:
-        raise DensaError(
-            f"The validation worker ended with status {status}.", "See the lines above."
-        )
+        raise error
     log.error("Giving up. Fix the cause, and run `densa model %s %s`.", job.kind, job.key)
     if job.kind == JobKind.SELECT_BACKEND:
         site.backend_selections.record(
             job.key, [failed_parity_check(CPU, f"the validation worker ended with status {status}")]
         )
+    else:
+        site.models.record_validation_failure(job.key, error)
 
 
 def main(home: str, kind: str, model_id: str) -> None:
@@ -59,10 +61,21 @@ def main(home: str, kind: str, model_id: str) -> None:
         if kind == JobKind.SELECT_BACKEND:
             run_backend_selection(site, model_id)
         else:
-            validate_and_promote(site, model_id)
+            _validate(site, model_id)
     except Exception as error:
         log_failure(error, f"Cannot {kind} model {model_id}.")
         sys.exit(1)
+
+
+def _validate(site: ModelStores, model_id: str) -> None:
+    """A failure that has been recorded is the outcome. Trying again would not change it."""
+    failures = site.audit.count(VALIDATION_FAILED_EVENT)
+    try:
+        validate_and_promote(site, model_id)
+    except DensaError as error:
+        if site.audit.count(VALIDATION_FAILED_EVENT) == failures:
+            raise
+        log.error("Cannot validate model %s. %s", model_id, error)
 
 
 if __name__ == "__main__":

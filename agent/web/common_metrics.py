@@ -7,10 +7,16 @@ from prometheus_client import CollectorRegistry, Gauge
 from prometheus_client import Counter as Total
 
 from agent.health.alert_codes import Alert, AlertCode
+from agent.health.verdict import Verdict, VerdictState
 from agent.home.daemon_state import PortState
 
 
-def add_alerts(registry: CollectorRegistry, alerts: Iterable[Alert]) -> None:
+def add_verdict(registry: CollectorRegistry, verdict: Verdict, alerts: Iterable[Alert]) -> None:
+    states = Gauge(
+        "densa_verdict", "1 for the verdict of `densa status`", ["state"], registry=registry
+    )
+    for state in VerdictState:
+        states.labels(state).set(state is verdict.state)
     counts = Counter(alert.code for alert in alerts)
     gauge = Gauge("densa_alerts", "The alerts of `densa status`", ["code"], registry=registry)
     for code in AlertCode:

@@ -8,11 +8,10 @@ from typing import get_args
 from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, generate_latest
 
-from agent.health.alerts import coordinator_alerts
+from agent.health.status import read_coordinator_status
 from agent.home.coordinator import CoordinatorHome
-from agent.home.daemon_state import read_daemon_state
 from agent.web.authentication import require_scope
-from agent.web.common_metrics import add_alerts, add_ports
+from agent.web.common_metrics import add_ports, add_verdict
 from coordinator.fleet_view import FleetSite, SiteState
 from coordinator.job_queue import TrainingJobState
 from enrollment.scopes import TokenScope
@@ -39,8 +38,9 @@ def metrics(request: Request) -> Response:
     if release := coordinator.releases.current():
         current.labels(release.name, release.model).set(1)
     _add_sites(registry, [site for site in fleet if site.is_member])
-    add_alerts(registry, coordinator_alerts(coordinator, fleet))
-    add_ports(registry, read_daemon_state(coordinator).ports)
+    status = read_coordinator_status(coordinator, fleet)
+    add_verdict(registry, status.verdict, status.problems)
+    add_ports(registry, status.ports)
     return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
 
 

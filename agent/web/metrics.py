@@ -9,7 +9,7 @@ from agent.health.alert_codes import AlertCode
 from agent.health.drift_metrics import DeviceDrift
 from agent.health.status import read_site_status
 from agent.web.authentication import CurrentSite, require_scope
-from agent.web.common_metrics import add_alerts, add_ports
+from agent.web.common_metrics import add_ports, add_verdict
 from birads.density import Density
 from enrollment.scopes import TokenScope
 from federation.protocol import CONNECTED
@@ -57,6 +57,10 @@ def metrics(request: Request, site: CurrentSite) -> Response:
     sent = Gauge("densa_sent_bytes", "Bytes sent to the coordinator", ["kind"], registry=registry)
     for kind, totals in status.sent.items():
         sent.labels(kind).set(totals.bytes)
+    meaning = "Studies by what has become of their results for the PACS and the RIS"
+    delivered = Gauge("densa_result_studies", meaning, ["state"], registry=registry)
+    for state, count in vars(status.results.studies).items():
+        delivered.labels(state).set(count)
     if status.model and status.backend:
         model_info = Gauge(
             "densa_model_info",
@@ -65,7 +69,7 @@ def metrics(request: Request, site: CurrentSite) -> Response:
             registry=registry,
         )
         model_info.labels(status.model, status.backend).set(1)
-    add_alerts(registry, status.problems)
+    add_verdict(registry, status.verdict, status.problems)
     _add_devices(registry, status.devices)
     add_ports(registry, status.ports)
     text = generate_latest(registry) + generate_latest(request.app.state.request_metrics.registry)

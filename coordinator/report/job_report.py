@@ -79,6 +79,7 @@ def _summary(job_id: str, model_id: str | None, history: JobHistory) -> Iterator
     last = history.rounds[-1]
     kept = history.kept
     assert kept is not None
+    completed = f"{last.number} of {job.rounds}" if job.rounds else "none were asked for"
     yield intended_use_notice(phantoms=history.phantoms)
     if job.description:
         yield job.description
@@ -95,8 +96,8 @@ def _summary(job_id: str, model_id: str | None, history: JobHistory) -> Iterator
             ["Model", model_id],
             ["Architecture", " + ".join(job.architectures)],
             ["Started from", job.weights],
-            ["Rounds completed", f"{last.number} of {job.rounds} ({last.method})"],
-            ["Round kept", kept.round],
+            ["Rounds completed", f"{completed} ({last.method})"],
+            ["Round kept", kept.round if job.rounds else None],
             ["Training patients", _counts(history.patients)],
             ["Validation patients in the final head", _counts(kept.refitted)],
             ["Secure aggregation", "on" if job.is_masked else "off"],

@@ -92,24 +92,28 @@ class ApprovalStore:
         rows = self._db.rows("SELECT * FROM job_requests ORDER BY rowid DESC")
         return [JobRequest(**row) for row in rows]
 
-    def decide(self, hash_prefix: str, decision: JobDecision, by: str) -> JobRequest:
+    def find(self, hash_prefix: str) -> JobRequest:
         prefix = hash_prefix.strip().lower()
+        found = [each for each in self.requests() if each.hash.startswith(prefix)]
+        if len(found) != 1 or len(prefix) < 4:
+            raise NotFoundError(
+                "That is not the hash of one job.",
+                "Give at least its first four characters, from `densa jobs list`.",
+            )
+        return found[0]
+
+    def decide(self, hash_prefix: str, decision: JobDecision, by: str) -> JobRequest:
         with self._db.transaction():
-            found = [each for each in self.requests() if each.hash.startswith(prefix)]
-            if len(found) != 1 or len(prefix) < 4:
-                raise NotFoundError(
-                    "That is not the hash of one job.",
-                    "Give at least its first four characters, from `densa jobs list`.",
-                )
+            request = self.find(hash_prefix)
             self._db.execute(
                 """UPDATE job_requests SET decision = ?, decided_by = ?, decided_at = ?
                    WHERE hash = ?""",
-                [decision, by, timestamp(), found[0].hash],
+                [decision, by, timestamp(), request.hash],
             )
             # A restored site needs the job itself, if it was requested after the backup.
-            kept = {"definition": json.loads(found[0].job)} if decision == "declined" else {}
-            self._audit.record(f"job_{decision}", job_hash=found[0].hash, by=by, **kept)
-        return found[0]
+            kept = {"definition": json.loads(request.job)} if decision == "declined" else {}
+            self._audit.record(f"job_{decision}", job_hash=request.hash, by=by, **kept)
+        return request
 
     def repeat_decline(self, details: dict[str, Any], at: str) -> bool:
         """On a restored site, decline a job again. ``details`` are those of the audit entry."""

@@ -79,6 +79,15 @@ class OutboxEntry:
         return self.hold_reason.sentence if self.hold_reason else self.note
 
 
+@dataclass(frozen=True)
+class StudyDeliveries:
+    """A study is ``waiting`` while any of its objects is. Otherwise its latest revision decides."""
+
+    sent: int
+    waiting: int
+    held: int
+
+
 def _entry_from_row(row: Row) -> OutboxEntry:
     state, reason, fingerprint = row.pop("state"), row.pop("hold_reason"), row.pop("gist")
     return OutboxEntry(
@@ -273,6 +282,12 @@ class Outbox:
     def count(self) -> dict[DeliveryState, int]:
         counts = row_counts(self._db, "outbox")
         return {state: counts[state] for state in DeliveryState}
+
+    def count_studies(self) -> StudyDeliveries:
+        counts = row_counts(self._db, "outbox studies")
+        return StudyDeliveries(
+            counts["sent"], counts["waiting"] + counts["sending"], counts["held"]
+        )
 
     def waiting_since(self) -> str | None:
         sql = "SELECT min(created_at) FROM outbox WHERE state IN ('waiting', 'sending')"

@@ -623,3 +623,28 @@ def _listed_priors(db: Database) -> None:
         CREATE INDEX listed_priors_entry ON listed_priors (entry);
         CREATE INDEX listed_priors_study ON listed_priors (study_uid);
     """)
+
+
+@migrations(name="017_deliveries_by_study")
+def _deliveries_by_study(db: Database) -> None:
+    # A study leaves its count before one of its entries changes, and is counted again afterwards.
+    state = """(SELECT state FROM outbox WHERE study_uid = {uid}
+                AND +state IN ('waiting', 'sending', 'sent', 'held')
+                ORDER BY state IN ('waiting', 'sending') DESC, revision DESC, state DESC LIMIT 1)"""
+    db.execute(f"""
+        INSERT INTO row_counts SELECT 'outbox studies', value, count(*) FROM (
+            SELECT {state.format(uid="uid")} AS value
+            FROM (SELECT DISTINCT study_uid AS uid FROM outbox))
+        WHERE value NOT NULL GROUP BY value
+    """)
+    for event, row in (("INSERT", "new"), ("UPDATE OF state", "new"), ("DELETE", "old")):
+        for when, by in (("BEFORE", -1), ("AFTER", 1)):
+            db.executescript(f"""
+                CREATE TRIGGER count_outbox_studies_{when.lower()}_{event.split()[0].lower()}
+                {when} {event} ON outbox BEGIN
+                    INSERT INTO row_counts SELECT 'outbox studies', value, {by}
+                    FROM (SELECT {state.format(uid=f"{row}.study_uid")} AS value)
+                    WHERE value NOT NULL
+                    ON CONFLICT (name, value) DO UPDATE SET count = count + excluded.count;
+                END;
+            """)

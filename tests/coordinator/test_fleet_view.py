@@ -225,7 +225,12 @@ def released(fleet, tmp_path):
 
 def test_a_serving_model_is_named_by_its_release_and_a_recalled_one_alerts(released):
     text = densa_in_process("coordinator", "sites", "--home", released.home).stdout
-    for words in ("derived from r1 (recalled)", "r2 (current)", "(+340 since", "manifest format 2"):
+    for words in (
+        "derived from r1 (recalled)",
+        "r2 (current)",
+        "(+340 since",
+        "manifest formats 2",
+    ):
         assert words in text
     alerts, held = _alerts(released), released.candidates.all()[-1]
     assert alerts["site_serves_recalled"] == "A recalled model still serves at north (r1)."
@@ -267,7 +272,7 @@ def test_the_page_in_a_browser(released):
         for text in ("Stale report", "Policy not accepted", "<script>alert(1)</script>"):
             expect(page.get_by_label("Sites")).to_contain_text(text)
         page.get_by_text("Older Densa").click()
-        expect(page.get_by_text("It lacks manifest format 2")).to_be_visible()
+        expect(page.get_by_text("It lacks manifest formats 2")).to_be_visible()
         expect(page.get_by_label("Releases")).to_contain_text("It <i>drifts</i>.")
         expect(page.get_by_label("Candidates")).to_contain_text("No site has evaluated it.")
         inspect(page, "coordinator-fleet")

@@ -120,10 +120,14 @@ def test_a_gpu_fault_loses_no_study_raises_an_alert_and_is_recovered_from(
     fault, gpus, local_site, monkeypatch
 ):
     site, loader = local_site.site, ModelLoader(local_site.site)
+
+    def alerts():
+        return [str(each) for each in read_site_status(site).problems if each.code == "model"]
+
     with lock.exclusive(site.lock):
         loader.step()
         before = local_site.take(today("BEFORE"))
-        assert (before.model.backend, read_site_status(site).alerts) == (CUDA, [])
+        assert (before.model.backend, alerts()) == (CUDA, [])
 
         gpus[-1].process.send_signal(fault)
         with monkeypatch.context() as patch:
@@ -132,13 +136,13 @@ def test_a_gpu_fault_loses_no_study_raises_an_alert_and_is_recovered_from(
         assert (during.status, during.model.backend) == ("assessed", CPU)
         assert gpus[-1].process.poll() is not None
         loader.step()
-        (alert,) = read_site_status(site).alerts
+        (alert,) = alerts()
         assert f"runs on {CPU}, because {CUDA} failed" in alert
         assert site.audit.entries("model_loaded")[-1]["details"]["alerts"] == [alert]
 
         monkeypatch.setattr(model_cache, "RETRY_SECONDS", 0)
         loader.step()
-        assert (read_site_status(site).backend, read_site_status(site).alerts) == (CUDA, [])
+        assert (read_site_status(site).backend, alerts()) == (CUDA, [])
 
 
 def test_the_setting_chooses_the_card_or_the_cpu(gpus, site, bundle):

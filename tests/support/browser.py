@@ -103,5 +103,5 @@ class Visitor(httpx.Client):
             self.submit("sign-in", name=name, password=PASSWORD).raise_for_status()
 
     def submit(self, path, headers=None, **fields):
-        token = re.search(r'name="token" value="(\w+)"', self.get("worklist").text)[1]
+        token = re.search(r'name="token" value="(\w+)"', self.get("").text)[1]
         return self.post(path, data={"token": token} | fields, headers=headers)

@@ -17,10 +17,23 @@ def assert_counts_are_right(site):
     assert site.studies.count() == site.db.value("SELECT count(*) FROM studies")
     outbox = dict(site.db.stream("SELECT state, count(*) FROM outbox GROUP BY state"))
     assert +Counter(site.outbox.count()) == outbox
+    assert asdict(site.outbox.count_studies()) == _deliveries_by_study(site)
     if run := site.backfills.latest():
         sql = "SELECT state, count(*) FROM backfill_{} GROUP BY state"
         assert site.backfills.count_studies(run.id) == dict(site.db.stream(sql.format("studies")))
         assert site.backfills.count_queries(run.id) == dict(site.db.stream(sql.format("queries")))
+
+
+def _deliveries_by_study(site):
+    counts = {"sent": 0, "waiting": 0, "held": 0}
+    for row in site.db.rows("SELECT DISTINCT study_uid FROM outbox"):
+        entries = site.outbox.entries(row["study_uid"])
+        settled = [(e.revision, e.state) for e in entries if e.state in ("sent", "held")]
+        if any(each.is_due for each in entries):
+            counts["waiting"] += 1
+        elif settled:
+            counts[max(settled)[1]] += 1
+    return counts
 
 
 def _assert_cohort_counts(site, labelled):

@@ -24,6 +24,7 @@ from birads.errors import DensaError
 from coordinator.job_history import ROUND_BYTES
 from dicom_bridge.decoding.pool import DecoderPool
 from dicom_bridge.decoding.transfer_syntaxes import TRANSFER_SYNTAXES
+from runtime.progress import report_progress
 from store import lock
 from store.database import RESTORE_REMEDY, explain_sqlite_error
 
@@ -32,7 +33,12 @@ if TYPE_CHECKING:
 
 DoctorCheck = Callable[[], Iterable[DoctorFinding]]
 
-_CHECKED_ELSEWHERE = (AlertCode.EXPIRING, AlertCode.DISK_FULL, AlertCode.DATABASE_DAMAGED)
+_CHECKED_ELSEWHERE = (
+    AlertCode.DECODER_FAILED,
+    AlertCode.EXPIRING,
+    AlertCode.DISK_FULL,
+    AlertCode.DATABASE_DAMAGED,
+)
 _FATAL_ALERTS = (AlertCode.DAEMON_FAULT, AlertCode.STORING_FAILED, AlertCode.PICTURES_DAMAGED)
 
 
@@ -120,6 +126,7 @@ def _listen_addresses(
 
 
 def _run_check(name: str, check: DoctorCheck) -> Iterator[DoctorFinding]:
+    report_progress(f"Checking the {name}")
     try:
         yield from check()
     except (DensaError, OSError, sqlite3.Error) as error:
@@ -208,11 +215,10 @@ def _check_model(site: Site) -> Iterator[DoctorFinding]:
         yield DoctorFinding(
             "model", "warning", "There is no serving model, so no study is assessed.", remedy
         )
-    elif site.models.has_intact_bundle(serving):
-        yield DoctorFinding("model", "ok", f"The bundle of {serving} is intact.")
+    elif damage := site.models.damage(serving):
+        yield DoctorFinding.of("model", damage)
     else:
-        remedy = "Run `densa model fetch`, import it again, or restore a backup."
-        yield DoctorFinding("model", "failed", f"The bundle of {serving} is damaged.", remedy)
+        yield DoctorFinding("model", "ok", f"The bundle of {serving} is intact.")
 
 
 def _check_pictures(site: Site) -> Iterator[DoctorFinding]:

@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 from pydantic import ValidationError
 
 from agent.home.settings.takes_effect import HomeSettings
-from birads.errors import InputError, LimitError, describe_validation_error
+from birads.errors import DensaError, InputError, LimitError, describe_validation_error
 from birads.suggestions import suggest_key
 from store import files
 
@@ -38,6 +38,8 @@ class SettingsFile(Generic[Settings]):
         self.path = path
         self._kind = kind
         self._last: tuple[tuple[int, int], Settings] | None = None
+        self._valid_text = ""
+        self._fault: DensaError | None = None
 
     def load(self) -> Settings:
         """Read the file. Unlike `current`, raise InputError while it is invalid."""
@@ -49,25 +51,41 @@ class SettingsFile(Generic[Settings]):
             status = self.path.stat()
             stamp = status.st_ino, status.st_ctime_ns  # chown and chmod change it too
             if self._last is None:
-                self._last = stamp, self.load()
+                self._last = stamp, self._follow()
             elif self._last[0] != stamp:
                 try:
-                    self._last = stamp, self.load()
-                except InputError as error:
-                    log.error("%s Until then, the earlier settings apply.", error)
-                    self._last = stamp, self._last[1]
-                except PermissionError:
-                    log.error(
-                        "%s cannot be read. Give it back to the home's owner. "
-                        "Until then, the earlier settings apply.",
-                        self.path,
-                    )
+                    self._last = stamp, self._follow()
+                except (InputError, PermissionError) as error:
+                    self._fault = error if isinstance(error, InputError) else self._unreadable()
+                    log.error("%s Until then, the earlier settings apply.", self._fault)
                     self._last = stamp, self._last[1]
         return self._last[1] if self._last else self.load()
 
     def stated(self) -> dict[str, Any]:
         """The values that the file itself has, unchecked, and named as in ``dicom.port``."""
         return flattened(self._toml(self._read()))
+
+    def fault(self) -> DensaError | None:
+        """Return what is wrong with the file, if `current` gives earlier settings in its place."""
+        self.current()
+        return self._fault
+
+    def earlier_text(self) -> str | None:
+        """While the file has a fault, return its last valid content."""
+        return self._valid_text if self.fault() else None
+
+    def fall_back_on(self, earlier_text: str) -> None:
+        """Have `current` use this content while the file is invalid, as the running daemon does."""
+        self._valid_text, self._last = earlier_text, ((0, 0), self._parse(earlier_text))
+
+    def _follow(self) -> Settings:
+        text = self._read()
+        settings = self._parse(text)
+        self._valid_text, self._fault = text, None
+        return settings
+
+    def _unreadable(self) -> DensaError:
+        return DensaError(f"{self.path} cannot be read.", "Give it back to the home's owner.")
 
     def changed(self, changes: Mapping[str, Any]) -> bytes:
         """Return the file's content with these values, named as in ``dicom.port``. None unsets."""

@@ -56,6 +56,11 @@ def require_unchanged(seen: str, version: str, what: str) -> None:
         )
 
 
+def require_unchanged_if_seen(seen: str, version: str, what: str) -> None:
+    """For a route that a script may post to without loading its page."""
+    require_unchanged(seen or version, version, what)
+
+
 def not_modified(request: Request, version: str) -> Response | None:
     """Answer a refresh of a page that is up to date, if rendering it is costly or audited."""
     if request.headers.get(REFRESH_HEADER) != version:
@@ -124,8 +129,10 @@ def static(name: str) -> Response:
 
 
 def _backticks_to_code(text: object) -> Markup:
-    """Escape the text, and set what is in backticks as code."""
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
+    """Escape the text, and set paths and what is in backticks as code."""
+    return Markup(
+        re.sub(r"`([^`]+)`|(?<!\S)(/[\w./-]*\w)", r"<code>\1\2</code>", str(escape(text)))
+    )
 
 
 TEMPLATES = Environment(

@@ -7,6 +7,8 @@ from agent.home.site import Site
 from agent.web.console import (
     authentication,
     background_operations,
+    federation_pages,
+    model_pages,
     operator_pages,
     reader_pages,
     study_page,
@@ -43,6 +45,8 @@ def add_console(app: FastAPI, site: Site) -> None:
     app.include_router(reader_pages.router)
     app.include_router(study_page.router)
     app.include_router(operator_pages.router)
+    app.include_router(model_pages.router)
+    app.include_router(federation_pages.router)
     app.state.label_uploads = ConcurrencyLimit(_MAX_LABEL_UPLOADS, "uploads of label exports")
     for router in tasks.ROUTERS:
         app.include_router(router)

@@ -169,7 +169,7 @@ def test_a_changed_setting_is_audited(site):
 
 def test_a_forced_model_is_marked(local_site):
     home = ("--home", local_site.site.home)
-    assert "It serves although" in densa_in_process("status", *home).stdout
+    assert "serves although" in densa_in_process("status", *home).stdout
 
 
 def test_a_label_import_mentions_unmatched_labels_only_if_there_are_some(site, tmp_path):

@@ -73,7 +73,8 @@ def test_orthanc_sends_a_study_stores_its_result_and_serves_a_backfill(tmp_path,
         running.http.post("/dicomweb/studies", content=multipart([b"x"]), headers=RELATED)
         eventually(lambda: "not a DICOM file" in densa_in_process("status", *home).stdout)
         status = densa_json("status", *home)
-        assert (status["dicom"], status["dicomweb"], status["alerts"]) == (None, url, [])
+        assert (status["dicom"], status["dicomweb"]) == (None, url)
+        assert [each["code"] for each in status["problems"]] == ["model_not_passed"]
         assert [each["name"] for each in status["ports"]] == ["HTTP"]
         assert not is_open(running.dicom_port)
         assert running.http.get("/readyz").is_success

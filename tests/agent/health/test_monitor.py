@@ -23,8 +23,9 @@ LONG_AGO = "2020-01-01T00:00:00.000+00:00"
 
 
 def _codes(site):
+    """The model of these tests was promoted by force."""
     update_device_drift(site)
-    return {each.code for each in site_alerts(site)}
+    return {each.code for each in site_alerts(site)} - {"model_not_passed"}
 
 
 class Scanner:

@@ -5,78 +5,50 @@ from datetime import datetime, time, timedelta
 import numpy as np
 import pytest
 
-from agent.participation.disclosure_control import SiteDisclosureControl
 from agent.participation.job_approval import (
     accept_policy,
     list_job_approvals,
     policy_acceptance_problem,
 )
-from agent.participation.site_data import StoredSiteData
 from agent.privacy import erasure
 from agent.privacy.research_opt_out import opt_out_patient
 from birads.errors import InputError
 from birads.split import Split
 from coordinator.evaluated_models import evaluation_job
-from federation.client import FederatedClient
 from federation.job_keys import EvaluatedModel
-from federation.neural_network_factory import build_network
-from federation.outbound_gate import OutboundGate
-from federation.protocol import OutputKind, Payload, Reply, Task
+from federation.protocol import OutputKind, Task
 from federation.refusals import TaskRefusal
 from store.site.pictures import picture_path
+from tests.support.asking import JOB, ask, grow
 from tests.support.daemons import densa_in_process, densa_json
-from tests.support.images import enter
 from tests.support.local_federation import tiny
 from tests.support.ris import label
 
-JOB = tiny()
-
-
-def _grow(site, count):
-    """Add so many labelled training patients."""
-    wanted = len(site.cohorts.select(Split.TRAIN)) + count
-    while len(site.cohorts.select(Split.TRAIN)) < wanted:
-        number = site.studies.count()
-        picture = np.random.default_rng(number).integers(9000, 60000, (40, 40), np.uint16)
-        enter(site, f"A{number}", f"P{number}", picture=picture)
-        label(site, {f"A{number}": "abcd"[number % 4]})
-
-
-def _ask(site, wants=OutputKind.READY, job=JOB, number=1):
-    """A client of its own each time, as after a restart."""
-    gate = OutboundGate(lambda: site.settings.policy, site.audit, SiteDisclosureControl(site))
-    turn = int(wants is OutputKind.WEIGHTS)
-    task = Task(job_id=f"{number:012x}", job=job, round=turn, wants=wants, split=Split.TRAIN)
-    weights = {} if wants is OutputKind.READY else build_network(job).weights()
-    client = FederatedClient(StoredSiteData(site, ""), gate, site.scratch, site.jobs_folder)
-    reply, _ = client.answer(Payload.pack(task, weights)).unpack(Reply)
-    return reply.refusal or reply.patients
-
 
 def _sums(site, number):
-    return _ask(site, OutputKind.FEATURE_SUMS, number=number)
+    return ask(site, OutputKind.FEATURE_SUMS, number=number)
 
 
 @pytest.fixture
 def member(site):
     site.settings_file.change({"policy.min_cohort": 2})
     accept_policy(site, "test")
-    _grow(site, 20)
+    grow(site, 20)
     return site
 
 
 def test_nothing_leaves_until_the_policy_is_accepted_nor_after_it_is_loosened(site):
     home = ("--home", site.home)
-    _grow(site, 30)
-    assert _ask(site) is TaskRefusal.NOT_ACCEPTED
+    grow(site, 30)
+    assert ask(site) is TaskRefusal.NOT_ACCEPTED
     densa_in_process("policy", "accept", "--by", "Privacy Officer", *home)
     site.settings_file.change({"policy.outputs": ["feature_sums", "histogram"], "policy.cores": 1})
-    assert _ask(site) == 30
+    assert ask(site) == 30
     assert (
         "policy accept"
         in densa_in_process("config", "set", "policy.share_head", "true", *home).stderr
     )
-    assert _ask(site) is TaskRefusal.NOT_ACCEPTED
+    assert ask(site) is TaskRefusal.NOT_ACCEPTED
     assert "policy.share_head" in policy_acceptance_problem(site)
     report = densa_json("policy", "report", *home)
     leaving = [line.partition(":")[0] for line in next(iter(report["leaves"].values()))]
@@ -97,7 +69,7 @@ def test_nothing_leaves_until_the_policy_is_accepted_nor_after_it_is_loosened(si
 )
 def test_a_job_outside_the_policy_is_declined_with_the_reason(member, rule, refusal):
     member.settings_file.change({f"policy.{key}": value for key, value in rule.items()})
-    assert _ask(member) == refusal
+    assert ask(member) == refusal
     assert list_job_approvals(member)[0].refusal == getattr(refusal, "cause", None)
 
 
@@ -107,12 +79,12 @@ def test_rounds_begin_only_within_the_training_hours(member):
         member.settings_file.change({"policy.hours": "-".join(span)})
 
     hours(1, 2)
-    assert (_ask(member, OutputKind.WEIGHTS), _ask(member, OutputKind.HISTOGRAM)) == (
+    assert (ask(member, OutputKind.WEIGHTS), ask(member, OutputKind.HISTOGRAM)) == (
         TaskRefusal.OFF_HOURS,
         20,
     )
     hours(-1, 1)
-    assert _ask(member, OutputKind.WEIGHTS) == 20
+    assert ask(member, OutputKind.WEIGHTS) == 20
 
 
 def test_an_evaluation_runs_at_any_hour_and_the_report_says_so(site):
@@ -142,10 +114,10 @@ def test_a_misspelt_setting_gets_a_suggestion(site, change, meant):
 def test_approval_is_tied_to_the_jobs_hash(member):
     home, other = ("--home", member.home), tiny(seed=1)
     member.settings_file.change({"policy.approval": "manual"})
-    assert _ask(member) is _sums(member, 1) is TaskRefusal.AWAITS_APPROVAL
+    assert ask(member) is _sums(member, 1) is TaskRefusal.AWAITS_APPROVAL
     assert "It may send: sums" in densa_in_process("jobs", "list", *home).stdout
     densa_in_process("jobs", "approve", JOB.hash[:8], *home)
-    assert (_sums(member, 1), _ask(member, job=other)) == (20, TaskRefusal.AWAITS_APPROVAL)
+    assert (_sums(member, 1), ask(member, job=other)) == (20, TaskRefusal.AWAITS_APPROVAL)
     member.approvals.decide(JOB.hash, "declined", "test")
     assert _sums(member, 1) is TaskRefusal.DECLINED
     (approval,) = densa_json("audit", "--event", "job_approved", *home)
@@ -154,10 +126,10 @@ def test_approval_is_tied_to_the_jobs_hash(member):
 
 def test_a_cohort_with_only_a_few_more_patients_is_refused(member):
     assert _sums(member, 1) == _sums(member, 2) == 20
-    _grow(member, 4)
-    assert _ask(member, number=3) is _sums(member, 3) is TaskRefusal.NEAR_EARLIER_COHORT
+    grow(member, 4)
+    assert ask(member, number=3) is _sums(member, 3) is TaskRefusal.NEAR_EARLIER_COHORT
     assert _sums(member, 1) == 20, "a job that has begun goes on without them"
-    _grow(member, 1)
+    grow(member, 1)
     assert _sums(member, 3) == 25
 
 

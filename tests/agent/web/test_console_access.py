@@ -22,6 +22,8 @@ from store.site.spool import INGEST, Arrival
 from tests.support.browser import PASSWORD, Visitor
 from tests.support.daemons import densa_in_process, eventually, free_port
 from tests.support.images import enter, today
+from tests.support.local_federation import tiny
+from tests.support.models import add
 from tests.support.ris import densities, label
 
 
@@ -41,10 +43,17 @@ def _assessed(site, accession, patient="P", **fields):
 
 
 def test_every_page_needs_a_session_and_every_form_its_token(site, port):
-    from agent.web.console import operator_pages, reader_pages, study_page
+    from agent.web.console import (
+        federation_pages,
+        model_pages,
+        operator_pages,
+        reader_pages,
+        study_page,
+    )
 
     anonymous, operator = Visitor(port), Visitor(port, "operator")
     routes = [*reader_pages.router.routes, *study_page.router.routes, *operator_pages.router.routes]
+    routes += [*model_pages.router.routes, *federation_pages.router.routes]
     assert len(routes) > 12
     for route in routes:
         path = re.sub(r"{\w+}", "1", route.path).removeprefix("/console/")
@@ -186,6 +195,17 @@ def test_a_refused_promotion_shows_the_cause_and_remedy_from_its_process(site, p
     eventually(lambda: ": failed." in operator.get("models").text)
     assert str(refusal.value).replace("`", "") in Markup(operator.get("models").text).striptags()
     assert site.models.serving_id() is None
+
+
+def test_a_script_decides_without_loading_the_page(site, port, small_bundle):
+    operator, job = Visitor(port, "operator"), tiny()
+    site.approvals.record_request(job.hash, job.model_dump_json())
+    assert operator.submit(f"jobs/{job.hash}", decision="declined").is_success
+    assert site.approvals.find(job.hash).decision == "declined"
+    site.models.promote(model_id := add(site, small_bundle), site.settings.validation, "test")
+    assert operator.submit(f"models/{model_id}/rollback").is_success
+    assert site.models.serving_id() is None
+    assert "has changed since" in operator.submit(f"models/{model_id}/rollback").text
 
 
 def test_a_wrong_link_does_not_send_a_reader_to_the_api_schema(port):

@@ -11,24 +11,28 @@ from jinja2.runtime import LoopContext
 from pydantic import BaseModel
 
 from agent.backfill.progress import BackfillProgress
-from agent.health.alert_codes import Alert
 from agent.health.checklist import ChecklistStep
 from agent.health.doctor.finding import DoctorFinding
 from agent.health.operator_tasks import OperatorTask
-from agent.health.status import FederationStatus, SiteStatus
+from agent.health.status import CoordinatorStatus, FederationStatus, SiteStatus
 from agent.home.settings.labels import LabelSettings
 from agent.home.settings.pacs import BackfillSettings
 from agent.home.settings.schema import SiteSettings
+from agent.home.state_keys import LoadedModel
 from agent.labels.import_report import ImportReport
 from agent.labels.uploads import LabelUpload
+from agent.models.model_history import ModelEvent
 from agent.participation.job_approval import JobApproval
+from agent.participation.job_history import MessagePage
 from agent.participation.policy_report import PolicyReport
 from agent.results.study_view import StudyDetail
 from agent.results.worklist import WorklistPage, WorklistRow
 from agent.web.console import rendering
+from agent.web.console.alert_links import Link
 from agent.web.console.authentication import BrowserSession, ConsoleContext
 from agent.web.console.background_operations import Operation
 from agent.web.console.curves import LearningCurves
+from agent.web.console.model_pages import ModelView
 from agent.web.console.rendering import TEMPLATES
 from agent.web.console.tasks.form_fields import ModelChoice
 from agent.web.console.tasks.made_model import MadeModel
@@ -40,16 +44,18 @@ from coordinator.fleet_view import FleetSite, SiteState
 from coordinator.job_history import JobFolder, JobHistory
 from coordinator.job_queue import JobProgress, JobRecord
 from coordinator.releases import Release
+from coordinator.report.document import Heading, ReportTable
 from enrollment.refused_connections import PortRejection
-from inference.registry import RegisteredModel
 
 TYPES = {
     "adaptation": [Operation, MadeModel, ModelChoice, OperatorTask],
     "agreement": [Operation],
     "backfill": [BackfillProgress, BackfillSettings],
     "base": [ConsoleContext],
+    "checks": [Operation],
     "choice": [],
     "coordinator": [
+        CoordinatorStatus,
         FleetSite,
         SiteState,
         Release,
@@ -65,12 +71,16 @@ TYPES = {
     "error": [DensaError],
     "federation": [FederationStatus, JobApproval, PolicyReport],
     "gain": [Operation],
+    "health_parts": [SiteStatus, Link, ModelEvent],
+    "job": [JobApproval],
+    "job_parts": [JobApproval, MessagePage],
     "label_import": [Operation, LabelUpload, ImportReport, LabelSettings, OperatorTask],
-    "models": [RegisteredModel],
+    "model_card": [JobRecord, Heading, ReportTable],
+    "models": [ModelView, LoadedModel],
     "operating_point": [Operation, MadeModel, ModelChoice, ThresholdTable],
-    "overview": [SiteStatus, ChecklistStep],
+    "overview": [SiteStatus, Operation, ChecklistStep],
     "pacs_connection": [DoctorFinding, PortRejection, SiteSettings],
-    "parts": [Alert, Operation, DensaError, WorklistRow],
+    "parts": [Operation, DensaError, WorklistRow],
     "sign_in": [],
     "study": [StudyDetail],
     "task_parts": [MadeModel, ModelChoice],
@@ -79,7 +89,8 @@ TYPES = {
 }
 """The types of the values that each template is given."""
 
-PAGES = sorted(TYPES.keys() - {"base", "parts", "task_parts"})
+PARTS = [name for name in TYPES if name.endswith("parts")]
+PAGES = sorted(TYPES.keys() - {"base", *PARTS})
 
 
 def _parse(name):
@@ -130,6 +141,7 @@ def test_a_page_is_given_every_variable_that_it_uses(name):
     given = dict(_render_calls())[name] | {"console", "session", "path", "version", "parts"}
     # Jinja counts a name as undeclared if a macro or a branch defines it.
     given |= {node.name for node in template.find_all(nodes.Macro)}
+    given |= {node.target for node in template.find_all(nodes.Import)}
     for assignment in template.find_all(nodes.Assign):
         given |= {node.name for node in assignment.find_all(nodes.Name) if node.ctx == "store"}
     given |= {each for node in template.find_all(nodes.FromImport) for each in node.names}
@@ -138,7 +150,7 @@ def test_a_page_is_given_every_variable_that_it_uses(name):
 
 @pytest.mark.parametrize("name", TYPES)
 def test_a_template_uses_only_attributes_that_its_values_have(name):
-    known = {macro.name for macro in _parse("parts").find_all(nodes.Macro)}
+    known = {macro.name for each in PARTS for macro in _parse(each).find_all(nodes.Macro)}
     known |= {block.name for block in _parse(name).find_all(nodes.Block)}
     for kind in (*TYPES[name], BrowserSession, LoopContext, dict, str):
         known |= _attributes_of(kind, set())
