@@ -52,6 +52,7 @@ def change_settings(home: Path, changes: Mapping[str, Any], *, by: str) -> None:
     """Check, audit and save the changes together, and warn of their effects. None unsets a key."""
     from agent.home.settings.file import flattened
     from agent.home.settings.schema import without_password
+    from agent.home.settings.types import SECRET_FILE_SETTINGS
     from agent.home.site import Site
     from agent.home.site_or_coordinator import home_settings_file
     from agent.participation.job_approval import policy_acceptance_problem
@@ -72,7 +73,9 @@ def change_settings(home: Path, changes: Mapping[str, Any], *, by: str) -> None:
         read_retraining_job(job, opened.home)
     for name, value in changes.items():
         text = value if isinstance(value, str) else json.dumps(value, default=str)
-        audited = "..." if "test_patient_ids" in name + text else without_password(text)[:256]
+        names_secret = any(flattened({name: value}).get(each) for each in SECRET_FILE_SETTINGS)
+        is_hidden = names_secret or "test_patient_ids" in name + text
+        audited = "..." if is_hidden else without_password(text)[:256]
         opened.audit.record("setting_changed", name=name, value=audited, by=by)
     opened.settings_file.change(changes)
     for name in changes:
@@ -92,10 +95,21 @@ def change_settings(home: Path, changes: Mapping[str, Any], *, by: str) -> None:
     ):
         if (path := values.get(key)) and not exists(path):
             warn(f"This user finds no {path}. Routine backups fail until it is there.")
+    for key in SECRET_FILE_SETTINGS:
+        if path := values.get(key):
+            warn_of_missing_secret_file(key, opened.home / path)
     if days := values.get("retention.days"):
         warn(
             "Within the hour, the daemon deletes every study that it received more than "
             f"{days} days ago."
+        )
+
+
+def warn_of_missing_secret_file(setting: str, path: Path) -> None:
+    if not os.path.isfile(path):  # noqa: PTH113  Path.is_file raises for a long token
+        warn(
+            f"This user finds no file at {setting}. It takes the path of a file that holds the "
+            "secret, and not the secret itself."
         )
 
 

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from agent.cli.config import warn_of_missing_secret_file
 from agent.cli.options import HomeOption
 from agent.terminal import say
 
@@ -75,6 +76,8 @@ def init(
     say(f"Wrote {created.settings_file.path}. Start the site with `densa serve`.")
     if dicomweb:
         say(f"Results go to {dicomweb}, and backfills come from there. `densa doctor` tests it.")
+    if dicomweb_token_file:
+        warn_of_missing_secret_file("dicomweb.token_file", dicomweb_token_file)
     if no_c_store or (dicomweb and not pacs):
         say(
             f"Have images sent to {created.settings.stow_url}, with a token from "

@@ -44,6 +44,7 @@ PAGE_SIZE = 100
 
 _ACCEPT_UNCOMPRESSED = f'{RELATED}; type="{DICOM}"'
 _ACCEPT_AS_STORED = f"{_ACCEPT_UNCOMPRESSED}; transfer-syntax=*"
+_STUDY_NOT_FOUND = "Check that it still has the study, and has it under only one patient."
 _UID_IN_PATH = re.compile(rf"\w[\w.-]{{0,{MAX_UID_LENGTH - 1}}}", re.ASCII)
 _UNIQUE_KEYS = {
     "STUDY": "StudyInstanceUID",
@@ -77,6 +78,8 @@ class DicomWebArchive(Archive):
                 refusals = self._download(url, study, _ACCEPT_AS_STORED)
                 repeats = any(each.reason is FailureReason.UNSUPPORTED_SYNTAX for each in refusals)
             except StatusError as error:
+                if error.status in (HTTPStatus.NOT_FOUND, HTTPStatus.GONE):
+                    raise QueryRetrieveError(error.problem, _STUDY_NOT_FOUND) from None
                 if error.status != HTTPStatus.NOT_ACCEPTABLE:
                     raise
                 repeats = True

@@ -12,6 +12,7 @@ from http import HTTPStatus
 from io import BytesIO
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote, unquote_to_bytes
 
 import requests
 from urllib3.exceptions import MaxRetryError
@@ -44,7 +45,7 @@ class HttpSession(requests.Session):
         self.url = url
         self.trust_env = False
         self.headers["User-Agent"] = "Densa"
-        self.proxies = {"https": config.proxy} if config.proxy else {}
+        self.proxies = {"https": _with_escaped_password(config.proxy)} if config.proxy else {}
         self.verify = _trusted_authorities(config.tls_authority)
 
     def get_redirect_target(self, resp: requests.Response) -> None:
@@ -95,6 +96,14 @@ class HttpSession(requests.Session):
                 "Check that it runs, its host and port, the firewall.",
             )
         return NoAnswerError(f"{self.url} did not answer.", "Check its log.")
+
+
+def _with_escaped_password(proxy: str) -> str:
+    """A # or ? would end the URL early. `requests` sends a password as Latin-1, and not UTF-8."""
+    scheme, _, rest = proxy.partition("://")
+    account, at, address = rest.rpartition("@")
+    parts = (unquote_to_bytes(each).decode("latin-1") for each in account.split(":", 1))
+    return f"{scheme}://{':'.join(quote(each, safe='') for each in parts)}{at}{address}"
 
 
 def _trusted_authorities(authority: Path | None) -> str | bool:

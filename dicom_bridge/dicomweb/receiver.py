@@ -22,6 +22,10 @@ _NOT_DICOM = Refusal(
 _OTHER_STUDY = Refusal(
     FailureReason.OTHER_STUDY, "An object does not belong to the study that the URL names."
 )
+_UNKNOWN_STUDY = Refusal(
+    FailureReason.OTHER_STUDY,
+    "An object has no Study Instance UID in its first MiB. Have it sent to /dicomweb/studies.",
+)
 _UNSUPPORTED_SYNTAX = Refusal(
     FailureReason.UNSUPPORTED_SYNTAX,
     "An object has a transfer syntax that Densa does not decode. Have it sent uncompressed.",
@@ -103,7 +107,7 @@ class InstanceReceiver:
         if not _has_uids(keys):
             return _NOT_DICOM
         if self._study_uid not in (None, keys.study_uid):
-            return _OTHER_STUDY
+            return _OTHER_STUDY if keys.study_uid else _UNKNOWN_STUDY
         try:
             is_supported = transfer_syntax_of(keys.head) in self._intake.limits.syntaxes
         except Exception:  # pydicom raises many types on damaged input

@@ -14,6 +14,7 @@ from pydantic_core import to_json, to_jsonable_python
 from agent.health.doctor.checks import run_doctor_checks
 from agent.health.status import read_coordinator_status, read_site_status
 from agent.home.settings.schema import shown_settings
+from agent.home.settings.types import SECRET_FILE_SETTINGS
 from agent.home.site import Site
 from agent.home.site_or_coordinator import (
     home_settings_file,
@@ -69,6 +70,9 @@ def _redacted_settings(home: Path) -> Any:
     settings = shown_settings(home_settings_file(home).load())
     if screening := settings.get("screening"):
         screening["test_patient_ids"] = ["..."] * len(screening["test_patient_ids"])
+    for table, key in (name.split(".") for name in SECRET_FILE_SETTINGS):
+        if settings.get(table, {}).get(key):
+            settings[table][key] = "..."
     return settings
 
 

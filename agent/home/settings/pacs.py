@@ -19,7 +19,7 @@ def _valid_peer(text: str) -> str:
 
 
 def valid_destination(text: str) -> str:
-    if is_url(text):
+    if is_url(text) or ("/" in text and "@" not in text):
         return valid_url(text)
     if text and RemoteAe.parse(text).port is None:
         raise ValueError("add the port, as in ARCHIVE@pacs.example.org:104")

@@ -23,3 +23,6 @@ PortNumber = Annotated[int, Field(ge=1, le=65535)]
 ProxyUrl = Annotated[str, AfterValidator(_valid_proxy)]
 SecretFile = PemFile
 """The path of a file with a secret, which the settings themselves never hold."""
+
+SECRET_FILE_SETTINGS = ("dicomweb.token_file", "dicomweb.client_secret_file")
+"""Someone may give the secret in place of its path, so no record repeats their values."""

@@ -13,7 +13,10 @@ from agent.backfill.request import (
     request_backfill_by_dates,
 )
 from agent.daemon.listeners import create_intake
+from agent.home.job_kinds import JobKind
+from agent.pipeline.ingest import ingest_spooled
 from birads.errors import InputError
+from birads.reasons import Reason
 from dicom_bridge.dicomweb import archive_session
 from tests.support.daemons import eventually, free_port
 from tests.support.dicomweb import DICOM_JSON, RELATED, encoded, mock_archive, multipart
@@ -59,6 +62,12 @@ def _on_retrieval(archive, answer):
     archive.answer = lambda request: not request.query and answer(request)
 
 
+def _with_long_header(image):
+    image = another(image, "long")
+    image.private_block(0x0019, "VENDOR", create=True).add_new(1, "OB", bytes(1 << 20))
+    return image
+
+
 def test_a_day_is_listed_whole_from_capped_pages(site, archive):
     archive.images += [*copies(IMAGE, 6), *copies(IMAGE, 1, "LATER", StudyDate="20240401")]
     archive.page = 3
@@ -101,8 +110,10 @@ def test_it_falls_back_to_uncompressed_images(site, archive, refuses):
         ((200, {"Content-Type": "text/html"}, b"Sign in"), "no usable boundary"),
         ((204, {}, b""), "has sent no image"),
         ((403, {}, b""), "status 403"),
+        ((404, {}, b""), "under only one patient"),
+        ((200, RELATED, multipart([_with_long_header(IMAGE)])), "in its first MiB"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_what_was_not_asked_for_or_is_not_whole_is_never_filed(site, archive, answer, cause):
     _on_retrieval(archive, lambda _: answer)
@@ -110,6 +121,28 @@ def test_what_was_not_asked_for_or_is_not_whole_is_never_filed(site, archive, an
     (problem,) = list_backfill_problems(site)
     assert cause in problem
     assert IMAGE.StudyInstanceUID not in problem
+
+
+@pytest.mark.slow
+def test_another_womans_image_in_a_response_gives_nobody_a_density(local_site, archive, decoders):
+    site, (hers, stranger) = local_site.site, study(StudyDate="20240305")[:2]
+    other_study = study("OTHER", "a")[0]
+    before = local_site.take([other_study])
+    owner = site.patients.of_study(other_study.StudyInstanceUID)
+    stranger.PatientID = "STRANGER"
+    moved = another(other_study, "moved", SOPInstanceUID=other_study.SOPInstanceUID)
+    moved.PatientID = hers.PatientID
+    _on_retrieval(archive, lambda _: (200, RELATED, multipart([hers, moved, stranger])))
+    assert _fetch(site).failed == 1
+    while site.spool.count():
+        job = site.queue.next(JobKind.INGEST)
+        ingest_spooled(site, decoders, job)
+        site.queue.finish(job)
+    local_site.assess()
+    result = site.studies.latest_result(hers.StudyInstanceUID)
+    assert (result.density, result.reason) == (None, Reason.PATIENT_MISMATCH)
+    assert site.studies.latest_result(other_study.StudyInstanceUID) == before
+    assert site.patients.of_study(other_study.StudyInstanceUID) == owner
 
 
 def test_a_uid_cannot_lead_to_another_path(site, archive):

@@ -1,8 +1,10 @@
 """Results for a DICOMweb archive that refuses, is busy, or wants a token."""
 
+import socket
 import ssl
 import zipfile
 from base64 import b64encode
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from pydicom import uid
@@ -208,6 +210,7 @@ def test_tls_needs_the_sites_authority_and_only_the_settings_name_a_proxy(
     [
         ({"results.pacs": "https://densa:s3cret@pacs.invalid/web"}, "without a user"),
         ({"backfill.pacs": "https://pacs.invalid/web?key=s3cret"}, "without a user"),
+        ({"results.pacs": "pacs.invalid/web"}, "write a URL as"),
         ({"results.pacs": "http://pacs.invalid/web", "dicomweb.token_file": "t"}, "https URLs"),
         ({"results.pacs": "http://pacs.invalid/web", "results.tls": True}, "an https URL"),
         ({"dicomweb.token_url": "http://login.invalid/token"}, "use https"),
@@ -221,6 +224,37 @@ def test_settings_that_would_expose_a_secret_are_refused(site, settings, cause):
     assert "s3cret" not in str(caught.value)
 
 
+@pytest.mark.parametrize("password", ["plain", "a#b?[c]:d", "€%2F"])
+def test_a_proxy_gets_its_password_as_it_is_written(site, password):
+    with socket.create_server(("127.0.0.1", 0)) as proxy, ThreadPoolExecutor(1) as pool:
+        proxy.settimeout(30)
+        address = f"http://densa:{password}@127.0.0.1:{proxy.getsockname()[1]}"
+        url = f"https://127.0.0.1:{free_port()}/web"
+        site.settings_file.change({"results.pacs": url, "dicomweb.proxy": address})
+        finding = pool.submit(_finding, site)
+        with proxy.accept()[0] as connection, connection.makefile("rb") as request:
+            head = b"".join(iter(request.readline, b"\r\n"))
+            connection.sendall(b"HTTP/1.1 407 Proxy Authentication Required\r\n\r\n")
+        assert b64encode(f"densa:{password.replace('%2F', '/')}".encode()) in head
+        assert "Check dicomweb.proxy" in finding.result()
+        assert password not in finding.result()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        ("dicomweb.token_file", "s3cret"),
+        ("dicomweb.client_secret_file", "s3cret"),
+        ("dicomweb", '{token_file = "s3cret"}'),
+    ],
+)
+def test_a_secret_that_is_given_as_its_path_is_not_recorded(site, change):
+    done = densa_in_process("config", "set", *change, "--home", site.home)
+    assert "not the secret itself" in done.stderr
+    (entry,) = site.audit.entries("setting_changed")
+    assert "s3cret" not in f"{done.stdout} {done.stderr} {entry}"
+
+
 def test_no_session_takes_a_token_over_plain_http(tmp_path):
     with pytest.raises(RefusedError, match="Use https"):
         ArchiveSession(ArchiveConfig("http://pacs.invalid", credentials=TokenFile(tmp_path)))
@@ -228,10 +262,18 @@ def test_no_session_takes_a_token_over_plain_http(tmp_path):
 
 @pytest.mark.slow
 def test_a_support_bundle_has_no_secret(site, archive, tmp_path):
+    def bundle_text(name):
+        write_support_bundle(site.home, tmp_path / name)
+        with zipfile.ZipFile(tmp_path / name) as bundle:
+            return "".join(bundle.read(each).decode() for each in bundle.namelist())
+
     _use_oauth(site, archive)
-    site.settings_file.change({"dicom.port": free_port(), "http.port": free_port()})
-    write_support_bundle(site.home, tmp_path / "support.zip")
-    with zipfile.ZipFile(tmp_path / "support.zip") as bundle:
-        text = "".join(bundle.read(name).decode() for name in bundle.namelist())
-    assert "answers QIDO-RS" in text
-    assert [each for each in ("s3cret", *archive.tokens) if each in text] == []
+    ports = {"dicom.port": free_port(), "http.port": free_port()}
+    proxy = f"http://densa:s3cret@127.0.0.1:{free_port()}"
+    site.settings_file.change(ports | {"dicomweb.proxy": proxy})
+    working = bundle_text("working.zip")
+    assert "answers QIDO-RS" in working
+    site.settings_file.change({"dicomweb.client_secret_file": "s3cret"})
+    mistaken = bundle_text("mistaken.zip")
+    assert "dicomweb.client_secret_file cannot be read" in mistaken
+    assert [each for each in ("s3cret", *archive.tokens) if each in working + mistaken] == []

@@ -13,6 +13,7 @@ from ris_bridge.exports.reader import read_export
 from runtime import processes
 from tests.support.browser import PASSWORD, chromium, inspect, open_page
 from tests.support.daemons import RunningSite, eventually, free_port
+from tests.support.dicomweb import mock_archive
 from tests.support.images import copies, enter, study, write_site
 from tests.support.models import add
 from tests.support.pacs import Orthanc, dcmtk
@@ -257,3 +258,19 @@ def test_a_model_is_adapted_gets_a_threshold_and_has_its_reports(browser, bundle
         expect(page.get_by_text("36 studies from 2001-02-03 on")).to_be_visible()
         assert _started_by(site) == {"user ada"}
         assert "libtorch" not in Path(f"/proc/{north.process.pid}/maps").read_text()
+
+
+def test_a_dicomweb_archive_is_tested_and_a_wrong_token_is_shown(browser, tmp_path):
+    with (
+        mock_archive() as archive,
+        _site(tmp_path, dicom__enabled=False, results__pacs=archive.url) as north,
+    ):
+        page = _operator(browser, north)
+        page.goto("/console/tasks/pacs")
+        _press(page, "Test the connection")
+        expect(page.get_by_text(f"Works {archive.url} answers QIDO-RS")).to_be_visible()
+        expect(page.locator("#incoming")).to_contain_text("Switched off")
+        expect(page.locator("#incoming")).to_contain_text(f"{north.url}/dicomweb")
+        north.http.post("/dicomweb/studies", headers={"Authorization": "Bearer wrong"})
+        expect(page.locator("#incoming")).to_contain_text("--scope store")
+        inspect(page, "pacs-dicomweb")

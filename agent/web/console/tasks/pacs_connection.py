@@ -22,10 +22,13 @@ def page(
 ) -> Response:
     operation = operations.get(_OPERATION)
     ports = [each for each in read_daemon_state(site).ports if each.name in ("DICOM", "HTTP")]
+    settings = settings_in_use(site)
+    is_on_every_address = settings.http.host in ("0.0.0.0", "::")
     return render_page(
         request,
         "pacs_connection",
-        settings=settings_in_use(site),
+        settings=settings,
+        stow_url=f"{request.base_url}dicomweb" if is_on_every_address else settings.stow_url,
         last_received=site.shared_state.get(LAST_PACS_PUSH),
         refusals=[refusal for port in ports for refusal in port.refusals],
         operation=operation,
