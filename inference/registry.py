@@ -380,6 +380,15 @@ class ModelRegistry:
     def has_intact_bundle(self, model_id: str) -> bool:
         return not self.damage(model_id)
 
+    def bundle_stamp(self, model_id: str) -> frozenset[tuple[str, int, int]]:
+        """Return a value that changes when one of a bundle's files is written or removed."""
+        stamps = set()
+        for path in (self._folder / model_id).glob("*"):
+            with suppress(OSError):
+                status = path.stat()
+                stamps.add((path.name, status.st_size, status.st_ctime_ns))
+        return frozenset(stamps)
+
     def damage(self, model_id: str) -> DensaError | None:
         """Read a model's bundle, and return what is wrong with it."""
         try:

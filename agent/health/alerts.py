@@ -31,7 +31,7 @@ from agent.models.recalls import serving_recall
 from agent.participation.job_approval import policy_acceptance_problem
 from agent.privacy.erasure import scrub_blocker
 from birads.dates import format_local_time
-from birads.plurals import count_of
+from birads.plurals import count_of, join_names
 from store import lock
 
 if TYPE_CHECKING:
@@ -136,7 +136,8 @@ def _work_alerts(site: HealthStores) -> Iterator[Alert]:
     if kinds := [f"{kind} ({n:,})" for kind, n in failing.items() if kind not in _HAVE_OWN_ALERTS]:
         yield Alert.of(AlertCode.WORK_FAILING, f"Queued work keeps failing: {', '.join(kinds)}.")
     if syntaxes := site.shared_state.get(FAILED_SYNTAXES):
-        problem = f"These fail their self-test, and are not offered: {', '.join(syntaxes)}."
+        fail = "fail their self-test, and are" if syntaxes[1:] else "fails its self-test, and is"
+        problem = f"{join_names(syntaxes)} {fail} not offered."
         yield Alert.of(AlertCode.DECODER_FAILED, problem)
 
 

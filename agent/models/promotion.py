@@ -110,11 +110,17 @@ def queue_studies_awaiting_model(site: ModelStores) -> None:
     requeue_held_corrections(site)
 
 
-def describe_rollback(models: ModelRegistry, thresholds: ValidationThresholds) -> str:
+def describe_rollback(
+    models: ModelRegistry,
+    thresholds: ValidationThresholds,
+    find_damage: Callable[[ModelRegistry, str], DensaError | None] = ModelRegistry.damage,
+) -> str:
     """Say what `roll_back_model` would do now, without a reason to force it."""
     serving, target = models.serving_id(), models.rollback_target()
     if serving is None:
         return "No model is serving, so there is nothing to roll back."
+    if target and (damage := find_damage(models, target)):
+        return f"A rollback would be refused. {damage}"
     then = "No model serves then, so no study is assessed until one is promoted."
     if target:
         objection = models.get(target).validation_objection(thresholds)

@@ -1,6 +1,7 @@
 """The models page, on which an operator validates, promotes and rolls back."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 from fastapi import APIRouter, Request, Response
 
@@ -20,7 +21,8 @@ from agent.web.console.rendering import (
     require_unchanged,
     require_unchanged_if_seen,
 )
-from inference.registry import RegisteredModel
+from birads.errors import DensaError
+from inference.registry import ModelRegistry, RegisteredModel
 
 router = APIRouter(prefix=ROOT, include_in_schema=False)
 
@@ -74,7 +76,7 @@ def models(
             serving=serving,
             loaded=(site.shared_state.get(LOADED_MODELS) or {}).get(serving or ""),
             thresholds=thresholds,
-            rollback=describe_rollback(registry, thresholds),
+            rollback=describe_rollback(registry, thresholds, _damage),
             stamp=registry.decision_stamp(),
         )
 
@@ -127,3 +129,13 @@ def roll_back(
 
     roll_back_model(site, session.audit_name, check=check)
     return redirect(f"{ROOT}/models")
+
+
+def _damage(registry: ModelRegistry, model_id: str) -> DensaError | None:
+    """The page asks every few seconds, so a bundle is read again only when its files change."""
+    return _damage_at(registry, model_id, registry.bundle_stamp(model_id))
+
+
+@lru_cache(maxsize=1)
+def _damage_at(registry: ModelRegistry, model_id: str, _stamp: object) -> DensaError | None:
+    return registry.damage(model_id)

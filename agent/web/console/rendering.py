@@ -128,11 +128,10 @@ def static(name: str) -> Response:
     )
 
 
-def _backticks_to_code(text: object) -> Markup:
-    """Escape the text, and set paths and what is in backticks as code."""
-    return Markup(
-        re.sub(r"`([^`]+)`|(?<!\S)(/[\w./-]*\w)", r"<code>\1\2</code>", str(escape(text)))
-    )
+def _format_prose(text: object) -> Markup:
+    """Escape the text, set paths and what is in backticks as code, and keep a time on one line."""
+    html = re.sub(r"`([^`]+)`|(?<!\S)(/[\w./-]*\w)", r"<code>\1\2</code>", str(escape(text)))
+    return Markup(re.sub(r"\d{4}-\d\d-\d\d \d\d:\d\d", r'<span class="whole">\g<0></span>', html))
 
 
 TEMPLATES = Environment(
@@ -144,7 +143,7 @@ TEMPLATES = Environment(
     auto_reload=False,
 )
 TEMPLATES.filters |= {
-    "prose": _backticks_to_code,
+    "prose": _format_prose,
     "local": format_local_time,
     "percent": format_percent,
     "kappa": format_kappa,

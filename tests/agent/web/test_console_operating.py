@@ -250,9 +250,11 @@ def test_a_damaged_model_shows_its_cause_at_once(site, console, small_bundle):
     for model in (first, second):
         validate_model(site, model)
         promote_model(site, model)
-    _damage(site, first)
     page = console("models")
-    expect(page.get_by_text(f"Model {first} serves again.")).to_be_visible()
+    expect(page.locator("#rollback")).to_contain_text(f"Model {first} serves again.")
+    _damage(site, first)
+    page.reload()
+    expect(page.locator("#rollback")).to_contain_text("A rollback would be refused")
     _press(page, "Roll back")
     expect(page.get_by_text("Nothing was rolled back")).to_contain_text("model.onnx is damaged")
     assert site.models.serving_id() == second
@@ -267,9 +269,10 @@ def test_a_damaged_model_shows_its_cause_at_once(site, console, small_bundle):
     home = ("--home", site.home)
     assert "is damaged" in densa_in_process("model", "list", *home).stdout
     plan = densa_in_process("model", "rollback", "--dry-run", *home).stdout
-    assert "although the last attempt to validate it failed" in plan
-    expect(page.locator("#rollback")).to_have_text(plan)
+    expect(page.locator("#rollback")).to_have_text(plan.replace("`", ""))
     add(site, shifted(small_bundle, 0))
+    page.reload()
+    expect(page.locator("#rollback")).to_contain_text("although the last attempt to validate")
     promote_model(site, first)
     assert site.models.get(first).validation_failure is None
 

@@ -20,12 +20,12 @@ def test_only_a_job_with_rounds_is_said_to_be_in_one(gateway, site, decoders):
     server = serve_http(create_app(site, decoders), "127.0.0.1", port := free_port(), None, "")
     with lock.exclusive(site.lock), server:
         operator = Visitor(port, "operator")
-        for rounds in (0, 3):
+        for turn, rounds in ((0, 0), (0, 3), (1, 3)):
             task = CurrentTask(
-                name="autumn", round=0, rounds=rounds, wants="metrics", since=timestamp()
+                name="autumn", round=turn, rounds=rounds, wants="metrics", since=timestamp()
             )
             site.shared_state.set(CURRENT_TASK, task)
             status = densa_in_process("status", "--home", site.home).stdout
             for text in (status, operator.get("federation").text):
                 assert "autumn" in text
-                assert (f"round 0 of {rounds}" in text) == bool(rounds)
+                assert (f"round {turn} of {rounds}" in text) == bool(turn)
