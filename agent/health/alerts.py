@@ -26,7 +26,6 @@ from agent.home.state_keys import (
     TRAINER_FAULT,
     TRAINING_FALLBACK,
 )
-from agent.models.model_history import overrides
 from agent.models.recalls import serving_recall
 from agent.participation.job_approval import policy_acceptance_problem
 from agent.privacy.erasure import scrub_blocker
@@ -148,12 +147,9 @@ def serving_objection(site: HealthStores) -> str | None:
 
 
 def _validation_alerts(site: HealthStores) -> Iterator[Alert]:
+    """An override's reason is free text, so it stays out of an alert and a support bundle."""
     if (serving := site.models.serving_id()) and (objection := serving_objection(site)):
-        override = overrides(site.audit).get(serving)
-        problem = f"Model {serving} serves although {objection}."
-        if override:
-            problem += f" {override.short}"
-        yield Alert.of(AlertCode.MODEL_NOT_PASSED, problem)
+        yield Alert.of(AlertCode.MODEL_NOT_PASSED, f"Model {serving} serves although {objection}.")
 
 
 def _model_alerts(site: HealthStores) -> Iterator[Alert]:

@@ -29,13 +29,6 @@ class Override:
     objection: str
     reason: str
 
-    @property
-    def short(self) -> str:
-        when = format_local_time(self.at)
-        return (
-            f'It was promoted on {when} by {self.by or "someone"}, for the reason "{self.reason}".'
-        )
-
     def __str__(self) -> str:
         return (
             f"On {format_local_time(self.at)}, {self.by or 'someone'} promoted it although "

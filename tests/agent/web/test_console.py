@@ -152,7 +152,7 @@ def test_an_approved_job_shows_at_both_ends(trained, north, operator, coordinato
     inspect(coordinator_page, "coordinator")
     coordinator_page.get_by_role("link", name="Model card").click()
     expect(coordinator_page).to_have_title("Model card of first · Densa coordinator")
-    expect(coordinator_page.get_by_role("rowheader", name="Architecture")).to_be_visible()
+    expect(coordinator_page.get_by_role("rowheader", name="Round kept")).to_be_visible()
     inspect(coordinator_page, "model-card")
     coordinator_page.get_by_role("link", name="Full report").click()
     expect(coordinator_page.get_by_text(MARKUP)).to_be_visible()

@@ -118,8 +118,9 @@ def test_status_metrics_and_console_give_one_verdict(tmp_path, small_bundle, vis
         settings.path.write_text(valid.replace("min_kappa", "min_kapa"))
         eventually(lambda: read_daemon_state(site).earlier_settings)
         agreed("needs_attention", "settings_invalid", "model_not_passed", "delivery_failing")
-        for words in ("min_kapa", "its kappa is 0.00", "user bea", "The pilot starts today"):
+        for words in ("min_kapa", "its kappa is 0.00", "status A700"):
             expect(page.locator(".alerts")).to_contain_text(words)
+        expect(page.locator(".alerts")).not_to_contain_text("The pilot")
         inspect(page, "overview-unhealthy")
         page.locator(".alerts").get_by_role("link", name="Check the host").first.click()
         _press(page, "Run the checks")
@@ -127,7 +128,8 @@ def test_status_metrics_and_console_give_one_verdict(tmp_path, small_bundle, vis
         inspect(page, "checks")
         page.goto("/console/overview")
         page.get_by_role("link", name="Go to the models").click()
-        expect(page.get_by_text("user bea promoted it although its kappa is 0.00")).to_be_visible()
+        override = page.get_by_text("user bea promoted it although its kappa is 0.00")
+        expect(override).to_contain_text('The reason given: "The pilot starts today"')
         expect(page.locator(".mark.good")).to_have_count(0)
         inspect(page, "models-overruled")
 
