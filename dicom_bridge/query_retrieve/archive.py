@@ -11,6 +11,7 @@ from birads.dates import parse_date
 from birads.errors import DensaError
 from dicom_bridge.attributes import get_number, get_text, get_texts
 from dicom_bridge.query_retrieve.search import FindResponse, StudyMatch, StudyQuery
+from dicom_bridge.query_retrieve.series_selection import image_return_keys, select_series
 
 MAX_FIND_MATCHES = 10_000
 RETRIEVE_SECONDS = 600  # an archive may have to recall a study from slow storage
@@ -52,7 +53,7 @@ class Archive(ABC):
         return FindResponse(studies, matches.cut_short, matches.is_complete)
 
     def find_series(self, study: str, classes: Sequence[str]) -> list[str] | None:
-        """List the series that may hold these SOP classes, or None if PACS omits any series."""
+        """List the series that are worth retrieving, or None if PACS omits any series."""
         try:
             counts = self._find("STUDY", StudyInstanceUID=study, NumberOfStudyRelatedSeries="")
             matches = self._find("SERIES", StudyInstanceUID=study, SeriesInstanceUID="")
@@ -63,7 +64,8 @@ class Archive(ABC):
             )
             if matches.cut_short or len(series) < max(stated, 1) or "" in series:
                 return None
-            return [each for each in sorted(series) if self._may_contain(study, each, classes)]
+            images = {each: self._find_images(study, each, classes) for each in sorted(series)}
+            return select_series(images, classes)
         except QueryRetrieveError:
             return None
 
@@ -79,10 +81,9 @@ class Archive(ABC):
     def _find(self, level: str, **keys: str) -> Matches:
         """Query at the level STUDY, SERIES or IMAGE. An empty key is returned, and not matched."""
 
-    def _may_contain(self, study: str, series: str, classes: Sequence[str]) -> bool:
+    def _find_images(self, study: str, series: str, classes: Sequence[str]) -> list[Dataset]:
         keys = {"StudyInstanceUID": study, "SeriesInstanceUID": series}
-        images = self._find("IMAGE", **keys, SOPInstanceUID="", SOPClassUID="").datasets
-        return not images or any(get_text(each, "SOPClassUID") in ("", *classes) for each in images)
+        return self._find("IMAGE", **keys, **image_return_keys(classes)).datasets
 
 
 def _time_range(start: int, end: int) -> str:

@@ -94,6 +94,7 @@ def test_the_demo_trains_a_model_on_phantoms_and_pins_the_late_site(start, tmp_p
         assert (signed["signed"], own["state"]) == (True, "serving")
         assert (f"{found['kappa']:.2f}", found["patients"]) == (kappa, int(tested))
         assert found["patients"] >= 30
+        assert [*own["validation"]["kinds"]] == ["synthetic_2d" if name == "east" else "2d"]
         assert densa_json("status", *home)["studies"]["labelled"] == int(patients)
         audited = sum(
             entry["details"].get("bytes", 0) for entry in densa_json("audit", "list", *home)
