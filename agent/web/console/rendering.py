@@ -19,6 +19,7 @@ from birads.dates import format_local_time
 from birads.errors import ConflictError, DensaError, NotFoundError
 from birads.manifest import intended_use_notice
 from birads.plurals import count_of
+from birads.result import study_advice
 
 ROOT = "/console"
 SECURITY_HEADERS = {
@@ -144,6 +145,7 @@ TEMPLATES = Environment(
 )
 TEMPLATES.filters |= {
     "prose": _format_prose,
+    "advice": study_advice,
     "local": format_local_time,
     "percent": format_percent,
     "kappa": format_kappa,

@@ -289,6 +289,13 @@ def test_a_pending_study_keeps_the_focus_and_is_audited_once(north, window):
     assert sum(reference in each["details"]["studies"] for each in reads) == 1
 
 
+def test_a_study_of_volumes_says_which_view_to_route(north, window):
+    north.take(today("VOLUMES", NumberOfFrames=50, Manufacturer="HOLOGIC, Inc."))
+    expect(window("ada", "VOLUMES").get_by_label("Result")).to_contain_text(
+        "Have PACS route the synthetic 2D view (C-View or Intelligent 2D)"
+    )
+
+
 def test_one_reason_for_all_images_comes_first(north, window):
     north.take(today("IMPLANTS", BreastImplantPresent="YES"))
     page = window("ada", "IMPLANTS")
