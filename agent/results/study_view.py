@@ -1,14 +1,16 @@
 """What the console's study page shows: the result, the images, the label and the priors."""
 
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import date
 from io import BytesIO
+from typing import Self
 
 import numpy as np
 from PIL import Image
 
 from agent.delivery.patient_names import shows_patient_names
+from agent.delivery.prior_studies import prior_studies
 from agent.labels.reader_category import unknown_study_error
 from agent.pipeline.study_assessment import current_result
 from agent.results.reader_labels import ReaderLabels, reader_labels
@@ -19,16 +21,20 @@ from agent.results.worklist import (
     PatientDemographics,
     WorklistRow,
     disclose_rows,
+    listed_result,
     patient_demographics,
-    read_rows,
 )
 from birads.breast_mask import breast_mask, chest_wall_is_left
 from birads.dates import parse_date
+from birads.density import Density
 from birads.errors import NotFoundError
+from birads.header import ImageKind
 from birads.label_matching import LabelMatch
 from birads.reasons import Reason
 from birads.result import Result
 from store.site.catalogue import ImageRecord
+
+_TREND_STUDIES = 5
 
 
 @dataclass(frozen=True)
@@ -39,9 +45,27 @@ class HangingSlot:
     """
 
     name: str
-    number: int | None
-    tag: str
-    others: int
+    number: int | None = None
+    tag: str = ""
+    kind: ImageKind | None = None
+    others: int = 0
+
+
+@dataclass(frozen=True)
+class TrendPoint:
+    """A result that an earlier release stored has no score, and stands in its category's middle."""
+
+    day: date | None
+    score: float | None
+    model: str | None
+    label: Density | None
+
+    @classmethod
+    def of(cls, day: date | None, result: Result | None, label: Density | None) -> Self:
+        if result is None or result.density is None:
+            return cls(day, None, None, label)
+        score = result.density.grade if result.score is None else result.score
+        return cls(day, score, result.model.id if result.model else None, label)
 
 
 @dataclass(frozen=True)
@@ -59,8 +83,9 @@ class ReadingSubject:
     pairs: list[tuple[HangingSlot, HangingSlot]]
 
     @property
-    def has_pictures(self) -> bool:
-        return any(slot.number is not None for pair in self.pairs for slot in pair)
+    def kinds(self) -> list[ImageKind]:
+        """The kinds of the images that are hung. Without any, the list is empty."""
+        return sorted({slot.kind for pair in self.pairs for slot in pair if slot.kind})
 
 
 @dataclass(frozen=True)
@@ -74,7 +99,14 @@ class StudyDetail:
     subject: ReadingSubject
     labels: ReaderLabels
     has_pending_priors: bool
-    earlier: list[WorklistRow]
+    earlier: list[WorklistRow] = field(default_factory=list)
+
+    @property
+    def trend(self) -> list[TrendPoint]:
+        """Her latest studies up to this one, oldest first."""
+        label = self.labels.chosen.label.density if self.labels.chosen else None
+        points = [TrendPoint.of(row.day, row.result, row.label) for row in self.earlier[::-1]]
+        return [*points, TrendPoint.of(self.day, self.subject.result, label)][-_TREND_STUDIES:]
 
     @property
     def unused_images(self) -> dict[str, list[str]]:
@@ -94,17 +126,22 @@ def require_current_result(site: ResultStores, uid: str) -> Result:
     return result
 
 
-def read_current_study(site: ResultStores, uid: str, reader: str) -> StudyDetail:
-    """Read again if a correction came meanwhile, so that no result gets another's name."""
-    result = require_current_result(site, uid)
+def read_study_with_priors(site: ResultStores, uid: str, reader: str) -> StudyDetail:
+    """The study must pass `disclose_study` before anyone sees it.
+
+    It is read again if a correction came meanwhile, or it could have another woman's priors.
+    """
+    study = read_study(site, require_current_result(site, uid), reader)
     while True:
-        study, earlier = read_study(site, result, reader), result
-        if (result := require_current_result(site, uid)) == earlier:
-            return study
+        earlier, before = _prior_study_rows(site, uid), study
+        study = read_study(site, require_current_result(site, uid), reader)
+        if study.subject == before.subject:
+            # From before, so that a prior that was stored meanwhile is not missed.
+            return replace(study, earlier=earlier, has_pending_priors=before.has_pending_priors)
 
 
 def read_study(site: ResultStores, result: Result, reader: str) -> StudyDetail:
-    """Read a study from one snapshot. It must pass `disclose_study` before anyone sees it."""
+    """Read a study from one snapshot, without its priors."""
     uid = result.study_instance_uid or ""
     with site.db.snapshot():
         if (study := site.studies.get(uid)) is None:
@@ -119,7 +156,6 @@ def read_study(site: ResultStores, result: Result, reader: str) -> StudyDetail:
             subject=_subject(site, uid, result, images),
             labels=reader_labels(joined.labels if joined else LabelMatch(()), reader),
             has_pending_priors=site.spool.has_background_jobs(),
-            earlier=_prior_study_rows(site, uid),
         )
 
 
@@ -170,8 +206,10 @@ def _hanging_slot(
         and (each.header.acquisition.laterality, each.header.acquisition.view) == (side, view)
     ]
     if not numbers:
-        return HangingSlot(f"{side} {view}", None, "", 0)
-    return HangingSlot(f"{side} {view}", numbers[-1], _tag(images[numbers[-1]]), len(numbers) - 1)
+        return HangingSlot(f"{side} {view}")
+    last = images[numbers[-1]]
+    kind = last.header.acquisition.kind
+    return HangingSlot(f"{side} {view}", numbers[-1], _tag(last), kind, len(numbers) - 1)
 
 
 def _tag(image: ImageRecord) -> str:
@@ -179,11 +217,15 @@ def _tag(image: ImageRecord) -> str:
 
 
 def _prior_study_rows(site: ResultStores, uid: str) -> list[WorklistRow]:
-    if (patient := site.patients.of_study(uid)) is None:
-        return []
-    (own,) = site.worklist.lines(1, among=[uid])
-    others = site.worklist.of_patients(site.patients.identities(patient))
-    lines = site.worklist.lines(WORKLIST_PAGE_SIZE, own.reference, [*others])
-    return read_rows(
-        site, [each for each in lines if site.patients.of_study(each.uid)], reveal_densities=True
-    )
+    return [
+        WorklistRow(
+            reference=each.reference,
+            accession=each.accession,
+            day=each.day,
+            person=None,
+            result=listed_result(site, each.result),
+            is_density_hidden=False,
+            label=each.label,
+        )
+        for each in prior_studies(site, uid, WORKLIST_PAGE_SIZE)
+    ]

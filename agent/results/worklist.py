@@ -8,6 +8,7 @@ from typing import Literal
 
 from agent.delivery.patient_names import shows_patient_names
 from agent.delivery.recipient_identity import verified_identity
+from agent.delivery.standing_result import standing_result
 from agent.delivery.withholding import is_withheld
 from agent.privacy.patient_lookup import pseudonyms_under_any_issuer
 from agent.results.stores import ResultStores
@@ -94,7 +95,7 @@ def read_rows(
     has_names = shows_patient_names(site.settings, site.users)
 
     def row(line: WorklistRecord) -> WorklistRow:
-        result = site.studies.latest_result(line.uid)
+        result = standing_result(site, line.uid)
         is_hidden = bool(result and result.density) and not (
             reveal_densities or site.studies.was_shown(line.uid)
         )
@@ -103,12 +104,16 @@ def read_rows(
             accession=line.accession,
             day=parse_date(line.study_date),
             person=patient_demographics(site, line.uid) if has_names else None,
-            result=mask_if_withheld(site, result) if result and not is_hidden else None,
+            result=None if is_hidden else listed_result(site, result),
             is_density_hidden=is_hidden,
-            label=_label(site, line.uid),
+            label=site.label_matches.density(line.uid),
         )
 
     return [*map(row, lines)]
+
+
+def listed_result(site: ResultStores, result: Result | None) -> Result | None:
+    return mask_if_withheld(site, result) if result and result.status != "pending" else None
 
 
 def disclose_rows(site: ResultStores, rows: list[WorklistRow], by: str) -> list[WorklistRow]:
@@ -154,12 +159,9 @@ def _matches_filter(site: ResultStores, line: WorklistRecord, only: WorklistFilt
     if only in ("all", "not_assessed"):
         return only in ("all", line.status)
     is_wanted = line.borderline if only == "borderline" else line.may_disagree
-    if not is_wanted or (only == "disagreement" and _label(site, line.uid) in (None, line.density)):
+    if not is_wanted or (
+        only == "disagreement" and site.label_matches.density(line.uid) in (None, line.density)
+    ):
         return False
     result = site.studies.latest_result(line.uid)
     return result is not None and not is_withheld(site, result)
-
-
-def _label(site: ResultStores, uid: str) -> Density | None:
-    study = site.label_matches.study(uid)
-    return study.labels.chosen.label.density if study and study.labels.chosen else None

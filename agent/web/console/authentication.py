@@ -226,7 +226,7 @@ def sign_in_form(
 ) -> Response:
     if session.user:
         return redirect(_safe_redirect_target(then))
-    fault = "Your session had ended, so nothing was done yet." if ended else ""
+    fault = "Your session had ended, so your last click has not taken effect." if ended else ""
     return _sign_in_page(request, then, fault=fault)
 
 

@@ -15,6 +15,7 @@ from markupsafe import Markup, escape
 
 from agent.terminal import format_bytes, format_kappa, format_percent
 from agent.web.problems import SchemaError
+from birads.cautions import cautions_of
 from birads.dates import format_local_time
 from birads.errors import ConflictError, DensaError, NotFoundError
 from birads.manifest import intended_use_notice
@@ -151,6 +152,7 @@ TEMPLATES.filters |= {
     "kappa": format_kappa,
     "size": format_bytes,
     "count_of": count_of,
+    "cautions": cautions_of,
     "number": "{:,}".format,
 }
 TEMPLATES.globals["notice"] = intended_use_notice()

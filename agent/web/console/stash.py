@@ -26,10 +26,10 @@ class Stash(Generic[_Value]):
             self._entries[owner, key] = (time.monotonic() + self._seconds, value)
         return key
 
-    def get(self, owner: str, key: str, *, once: bool = False) -> _Value | None:
+    def get(self, owner: str, key: str) -> _Value | None:
         with self._lock:
             self._forget_old(keep=MAX_ENTRIES)
-            entry = (self._entries.pop if once else self._entries.get)((owner, key), None)
+            entry = self._entries.get((owner, key))
         return entry[1] if entry else None
 
     def _forget_old(self, keep: int) -> None:

@@ -11,8 +11,8 @@ from agent.labels.reader_category import set_reader_label, withdraw_reader_label
 from agent.results.study_view import (
     StudyDetail,
     disclose_study,
-    read_current_study,
     read_study,
+    read_study_with_priors,
     render_oriented_jpeg,
     require_current_result,
 )
@@ -44,7 +44,7 @@ router = APIRouter(prefix=f"{ROOT}/studies", include_in_schema=False)
 UnsavedReason = Literal["changed", "session", "user"]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Click:
     """A reader's choice of a ``density``, or else of the reader whose label to ``withdraw``."""
 
@@ -53,6 +53,7 @@ class Click:
     seen: str
     density: Density | None
     withdraw: str
+    is_resumed: bool = False
 
 
 @router.get("/{reference}")
@@ -66,7 +67,7 @@ def study(
     saved: bool = False,
 ) -> Response:
     reader = session.audit_name
-    detail = read_current_study(site, _study_uid(site, reference), reader)
+    detail = read_study_with_priors(site, _study_uid(site, reference), reader)
     version = version_of(detail)
     if answer := not_modified(request, version):
         return answer
@@ -129,9 +130,12 @@ def resume(
     held: Annotated[str, Query(max_length=64)] = "",
 ) -> Response:
     """Signing in leads here. So does a proxy's sign-in, which has dropped the click."""
-    if click := request.app.state.held_clicks.get(session.browser_token, held, once=True):
-        return _act_on(site, session, click)
-    return _back_to_study(reference, "session")
+    if (click := request.app.state.held_clicks.get(session.browser_token, held)) is None:
+        return _back_to_study(reference, "session")
+    if click.is_resumed:  # the Back button
+        return redirect(f"{router.prefix}/{click.reference}")
+    click.is_resumed = True
+    return _act_on(site, session, click)
 
 
 def _act_on(site: Site, session: BrowserSession, click: Click) -> Response:

@@ -157,7 +157,8 @@ def test_a_click_is_stored_only_from_its_own_page_browser_and_user(site, port):
     assert "not saved" in signs_in(Visitor(port), then)
     assert densities(site) == {}
     assert "Saved" in signs_in(reader, then)
-    assert "not saved" in reader.get(then.removeprefix("/console/")).text, "only once"
+    assert "saved" not in reader.get(then.removeprefix("/console/")).text.lower()
+    assert site.audit.count("label_set") == 1
 
     operator = Visitor(port, "operator")
     before_hers = form(reader, density="c")
@@ -166,6 +167,18 @@ def test_a_click_is_stored_only_from_its_own_page_browser_and_user(site, port):
     assert "not saved" in reader.post(path, data=before_hers).text
     assert "Only an operator" in reader.post(path, data=form(reader, withdraw="user operator")).text
     assert densities(site) == {"CLICK": "a"}
+
+
+def test_each_page_has_its_own_title_without_patient_data(site, port):
+    studies = [_assessed(site, f"PLANTED{number}") for number in range(2)]
+    operator = Visitor(port, "operator")
+    menu = re.findall(r'<a href="/console/(\w+)"', operator.get("worklist").text.split("</nav>")[0])
+    paths = [*menu, "worklist?only=borderline", "study?accession=PLANTED9", "nothing"]
+    pages = [operator.get(path) for path in (*paths, *(f"studies/{e.reference}" for e in studies))]
+    pages.append(operator.submit("worklist", text="PLANTED"))
+    titles = {re.search("<title>(.*)</title>", each.text)[1] for each in pages}
+    assert (len(menu) > 3, len(titles), "PLANTED" in str(titles)) == (True, len(pages), False)
+    assert {each.headers["cache-control"] for each in pages} == {"no-store"}
 
 
 def test_a_picture_is_not_served_for_the_one_that_it_replaced(site, port):

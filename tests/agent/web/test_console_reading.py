@@ -10,12 +10,13 @@ from agent.daemon.http import serve_http
 from agent.home.site import Site
 from agent.pipeline.ingest import import_files
 from agent.web.app import create_app
+from birads.cautions import Caution, cautions_of
 from birads.density import Density
 from enrollment.scopes import Role
 from tests.support.browser import PASSWORD, chromium, inspect, open_page, sign_in
 from tests.support.daemons import free_port
 from tests.support.firefox import ENTER, TAB, firefox
-from tests.support.images import copies, save, today
+from tests.support.images import GENERATED_2D, copies, save, today
 from tests.support.in_process_site import InProcessSite
 from tests.support.ris import densities, label
 
@@ -23,9 +24,9 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
-def north(tmp_path_factory, decoders, bundle):
+def north(tmp_path_factory, synthetic_decoders, bundle):
     """The test decides when a study is assessed."""
-    folder = tmp_path_factory.mktemp("reading")
+    folder, decoders = tmp_path_factory.mktemp("reading"), synthetic_decoders
     site = Site.create(folder / "home", {"site": "north"}, split_key="tests")
     for name, role in (("ada", Role.READER), ("bob", Role.READER), ("olga", Role.OPERATOR)):
         site.users.add(name, role, PASSWORD)
@@ -306,13 +307,59 @@ def test_one_reason_for_all_images_comes_first(north, window):
     inspect(page, "study-set-aside")
 
 
-def test_a_narrow_window_shows_the_patient_the_category_and_saved_together(north, window):
+@pytest.fixture(scope="module")
+def with_priors(north):
+    """The results of one woman's studies, oldest first."""
     patient = {"PatientName": "Featherstonehaugh-Cholmondeley^Wilhelmina", "PatientID": "NARROW"}
-    for years, density in ((6, "d"), (4, "d"), (2, "c")):
+    results = []
+    for years, density in ((6, "d"), (4, "d"), (2, "c"), (0, "b")):
         day = f"{date.today() - timedelta(days=365 * years):%Y%m%d}"
-        north.take(today(f"NARROW{years}", density=density, StudyDate=day, **patient))
+        images = today(f"NARROW{years or ''}", density=density, StudyDate=day, **patient)
+        results.append(north.take(images))
     label(north.site, {"NARROW6": "d", "NARROW2": "b"})
-    north.take(today("NARROW", density="b", **patient))
+    return results
+
+
+def test_the_scale_and_the_trend_show_the_scores_and_nothing_withheld(north, with_priors, window):
+    def centres(selector, axis, size):
+        boxes = [each.bounding_box() for each in page.locator(selector).all()]
+        return [box[axis] + box[size] / 2 for box in boxes]
+
+    north.site.studies.mark_shown(*(each.study_instance_uid for each in with_priors[1:]))
+    north.site.db.execute("UPDATE studies SET shown_at = NULL WHERE accession = 'NARROW6'")
+    north.site.settings_file.change({"labels.withhold_share": 1})
+    try:
+        page = window("ada", "NARROW")
+        expect(page.get_by_label("Earlier studies")).to_contain_text("withheld")
+        assert page.locator(".trend circle").count() == 3
+    finally:
+        north.site.settings_file.change({"labels.withhold_share": 0})
+    expect(page.locator(".trend circle")).to_have_count(4)
+    a, b, *_ = centres(".trend [class^=band]", "y", "height")
+    drawn = [(y - a) / (b - a) for y in centres(".trend circle", "y", "height")]
+    assert drawn == pytest.approx([each.score for each in with_priors], abs=0.02)
+    labelled = [(y - a) / (b - a) for y in centres(".trend .radiologist", "y", "height")]
+    assert labelled[:2] == pytest.approx([3, 1], abs=0.02)
+
+    _, b, c, _ = centres(".scale svg:nth-of-type(2) rect", "x", "width")
+    drawn = [1 + (x - b) / (c - b) for x in centres(".scale circle", "x", "width")]
+    scores = [with_priors[-1].breasts[side].score for side in ("right", "left")]
+    assert drawn == pytest.approx(scores, abs=0.02)
+    expect(page.locator(".scale b")).to_have_text([f"{each:.2f}" for each in scores])
+
+
+def test_the_kind_of_image_and_every_caution_are_named(north, window):
+    result = north.take(today("SYNTHETIC", ImageType=GENERATED_2D)[:1])
+    page = window("ada", "SYNTHETIC")
+    assert {Caution.FEW_VIEWS, Caution.UNVALIDATED_KIND} <= {*cautions_of(result)}
+    sentences = [each.sentence for each in cautions_of(result)]
+    expect(page.get_by_label("Cautions").get_by_role("listitem")).to_have_text(sentences)
+    expect(page.get_by_text(re.compile("CC, synthetic 2D"))).to_be_visible()
+    inspect(page, "study-synthetic")
+
+
+@pytest.mark.usefixtures("with_priors")
+def test_a_narrow_window_shows_the_patient_the_category_and_saved_together(window):
     page = window("ada", "NARROW", viewport={"width": 420, "height": 800})
     _choose(page, "b")
     for part in (page.get_by_role("status"), page.locator("h1"), page.locator(".category")):

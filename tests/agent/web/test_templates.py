@@ -25,7 +25,7 @@ from agent.models.model_history import ModelEvent
 from agent.participation.job_approval import JobApproval
 from agent.participation.job_history import MessagePage
 from agent.participation.policy_report import PolicyReport
-from agent.results.study_view import StudyDetail
+from agent.results.study_view import StudyDetail, TrendPoint
 from agent.results.worklist import WorklistPage, WorklistRow
 from agent.web.console import rendering
 from agent.web.console.alert_links import Link
@@ -37,7 +37,11 @@ from agent.web.console.rendering import TEMPLATES
 from agent.web.console.tasks.form_fields import ModelChoice
 from agent.web.console.tasks.made_model import MadeModel
 from agent.web.console.tasks.operating_point import ThresholdTable
+from birads.cautions import Caution
+from birads.density import Density
 from birads.errors import DensaError
+from birads.header import ImageKind
+from birads.result import BreastResult
 from coordinator.candidates import Candidate
 from coordinator.comparison import LeaderboardEntry
 from coordinator.fleet_view import FleetSite, SiteState
@@ -68,6 +72,7 @@ TYPES = {
         LeaderboardEntry,
         Path,
     ],
+    "density_charts": [BreastResult, TrendPoint, Density],
     "error": [DensaError],
     "federation": [FederationStatus, JobApproval, PolicyReport],
     "gain": [Operation],
@@ -82,14 +87,14 @@ TYPES = {
     "pacs_connection": [DoctorFinding, PortRejection, SiteSettings],
     "parts": [Operation, DensaError, WorklistRow],
     "sign_in": [],
-    "study": [StudyDetail],
+    "study": [StudyDetail, Caution, ImageKind],
     "task_parts": [MadeModel, ModelChoice],
     "tasks": [OperatorTask],
     "worklist": [WorklistPage],
 }
 """The types of the values that each template is given."""
 
-PARTS = [name for name in TYPES if name.endswith("parts")]
+PARTS = [name for name in TYPES if name.endswith(("parts", "charts"))]
 PAGES = sorted(TYPES.keys() - {"base", *PARTS})
 
 
@@ -118,7 +123,7 @@ def _attributes_of(kind, seen):
         fields = get_type_hints(kind)
     set_in_init = kind.__init__.__code__.co_names if inspect.isfunction(kind.__init__) else ()
     nested = (_attributes_of(each, seen) for each in fields.values())
-    return {*dir(kind), *fields, *set_in_init}.union(*nested)
+    return {*dir(kind), *vars(kind), *fields, *set_in_init}.union(*nested)
 
 
 def _attributes_used(template):
