@@ -57,15 +57,17 @@ class TrendPoint:
 
     day: date | None
     score: float | None
-    model: str | None
     label: Density | None
+    model: str | None = None
+    kinds: frozenset[ImageKind] = frozenset()
 
     @classmethod
     def of(cls, day: date | None, result: Result | None, label: Density | None) -> Self:
         if result is None or result.density is None:
-            return cls(day, None, None, label)
+            return cls(day, None, label)
         score = result.density.grade if result.score is None else result.score
-        return cls(day, score, result.model.id if result.model else None, label)
+        kinds = frozenset(each.kind or ImageKind.TRUE_2D for each in result.images if each.used)
+        return cls(day, score, label, result.model.id if result.model else None, kinds)
 
 
 @dataclass(frozen=True)
@@ -109,6 +111,18 @@ class StudyDetail:
         return [*points, TrendPoint.of(self.day, self.subject.result, label)][-_TREND_STUDIES:]
 
     @property
+    def report_sentence(self) -> str | None:
+        """For her own category, or else the label that counts, or else Densa's.
+
+        A radiologist also reads the images that Densa set aside, so these count as a breast.
+        """
+        result, reported = self.subject.result, self.labels.own or self.labels.chosen
+        if reported is None or (density := reported.label.density) is None:
+            return result.description
+        is_one_breast = len({each.laterality for each in result.images if each.laterality}) == 1
+        return density.singular_description if is_one_breast else density.description
+
+    @property
     def unused_images(self) -> dict[str, list[str]]:
         """The images that have a reason of their own, by that reason's sentence."""
         result = self.subject.result
@@ -116,6 +130,8 @@ class StudyDetail:
         for image in result.images:
             if not image.used and image.reason is not result.reason:
                 name = " ".join(filter(None, (image.laterality, image.view))) or "An object"
+                if image.kind and image.kind is not ImageKind.TRUE_2D:
+                    name += f" ({image.kind.display_name})"
                 views.setdefault(image.detail or "", []).append(name)
         return views
 

@@ -16,7 +16,7 @@ from enrollment.scopes import Role
 from tests.support.browser import PASSWORD, chromium, inspect, open_page, sign_in
 from tests.support.daemons import free_port
 from tests.support.firefox import ENTER, TAB, firefox
-from tests.support.images import GENERATED_2D, copies, save, today
+from tests.support.images import GENERATED_2D, copies, save, synthetic, today
 from tests.support.in_process_site import InProcessSite
 from tests.support.ris import densities, label
 
@@ -335,6 +335,7 @@ def test_the_scale_and_the_trend_show_the_scores_and_nothing_withheld(north, wit
     finally:
         north.site.settings_file.change({"labels.withhold_share": 0})
     expect(page.locator(".trend circle")).to_have_count(4)
+    assert page.locator(".trend line").count() == 3
     a, b, *_ = centres(".trend [class^=band]", "y", "height")
     drawn = [(y - a) / (b - a) for y in centres(".trend circle", "y", "height")]
     assert drawn == pytest.approx([each.score for each in with_priors], abs=0.02)
@@ -351,11 +352,29 @@ def test_the_scale_and_the_trend_show_the_scores_and_nothing_withheld(north, wit
 def test_the_kind_of_image_and_every_caution_are_named(north, window):
     result = north.take(today("SYNTHETIC", ImageType=GENERATED_2D)[:1])
     page = window("ada", "SYNTHETIC")
-    assert {Caution.FEW_VIEWS, Caution.UNVALIDATED_KIND} <= {*cautions_of(result)}
+    expected = {Caution.FORCED_MODEL, Caution.FEW_VIEWS, Caution.UNVALIDATED_KIND}
+    assert expected <= {*cautions_of(result)}
     sentences = [each.sentence for each in cautions_of(result)]
     expect(page.get_by_label("Cautions").get_by_role("listitem")).to_have_text(sentences)
     expect(page.get_by_text(re.compile("CC, synthetic 2D"))).to_be_visible()
     inspect(page, "study-synthetic")
+    _choose(page, "a")
+    expect(page.locator("#sentence")).to_have_text("The breast is almost entirely fatty.")
+
+
+def test_a_prior_is_pending_until_it_is_scored_and_another_kind_is_not_joined(north, window):
+    patient = {"PatientName": "Mixed^Mia", "PatientID": "MIXED"}
+    first, second, *_ = today("MIXED", **patient)
+    north.take([first, synthetic(first), synthetic(second)])
+    north.receive(today("MIXED-OLD", StudyDate="20200102", **patient)[:1])
+    page = window("ada", "MIXED")
+    expect(page.locator(".pair figure:has(img)")).to_have_text(["L CC, 2D", "L MLO, synthetic 2D"])
+    expect(page.get_by_text("L CC (synthetic 2D):")).to_be_visible()
+    expect(page.get_by_label("Earlier studies")).to_contain_text("Pending")
+    north.assess()
+    expect(page.locator(".trend")).to_contain_text("different kinds of image")
+    expect(page.get_by_label("Earlier studies")).not_to_contain_text("Pending")
+    assert (page.locator(".trend circle").count(), page.locator(".trend line").count()) == (2, 0)
 
 
 @pytest.mark.usefixtures("with_priors")
