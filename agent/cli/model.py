@@ -33,7 +33,7 @@ def list_(home: HomeOption, *, as_json: JsonOption = False) -> None:
     site = open_site(home)
     entries = site.models.entries()
     if as_json:
-        print_json(entries)
+        print_json([vars(each) | _verdict(site, each) for each in entries])
         return
     if not entries:
         say("No model yet. Take part in a federated job, or run `densa model import BUNDLE`.")
@@ -49,7 +49,9 @@ def list_(home: HomeOption, *, as_json: JsonOption = False) -> None:
         data = "phantoms" if entry.phantoms else "mammograms"
         arrived = entry.arrived_at[:16]
         origin = (entry.architecture, data, entry.parent, arrived)
-        rows.append((entry.id, entry.state, _release_in_words(entry), *origin, result))
+        has_failed = entry.state == "validated" and not _verdict(site, entry)["passed"]
+        state = "failed validation" if has_failed else entry.state
+        rows.append((entry.id, state, _release_in_words(entry), *origin, result))
     origin_header = ("Architecture", "Trained on", "Parent", "Arrived (UTC)")
     print_table(("Model", "State", "Release", *origin_header, "Kappa here"), rows)
     overruled = overrides(site.audit)
@@ -58,6 +60,14 @@ def list_(home: HomeOption, *, as_json: JsonOption = False) -> None:
             say(f"{entry.id}: {overruled[entry.id]}")
         if entry.validation_failure:
             say(f"{entry.id}: The last attempt to validate it failed. {entry.validation_failure}")
+
+
+def _verdict(site: "Site", entry: "RegisteredModel") -> dict[str, object]:
+    """The state `validated` says only that a validation has run."""
+    if not (entry.validation or entry.validation_failure):
+        return {"passed": None, "objection": None}
+    objection = entry.validation_objection(site.settings.validation)
+    return {"passed": not objection, "objection": objection}
 
 
 def _release_in_words(entry: "RegisteredModel") -> str | None:

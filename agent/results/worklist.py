@@ -156,8 +156,11 @@ def _search(site: ResultStores, text: str) -> list[str]:
 
 def _matches_filter(site: ResultStores, line: WorklistRecord, only: WorklistFilter) -> bool:
     """A filter must not give away what is withheld."""
-    if only in ("all", "not_assessed"):
-        return only in ("all", line.status)
+    if only == "all":
+        return True
+    if only == "not_assessed":
+        standing = standing_result(site, line.uid) if line.status == only else None
+        return standing is not None and standing.status == only
     is_wanted = line.borderline if only == "borderline" else line.may_disagree
     if not is_wanted or (
         only == "disagreement" and site.label_matches.density(line.uid) in (None, line.density)

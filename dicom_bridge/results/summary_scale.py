@@ -87,7 +87,7 @@ def _draw_probabilities(page: Page, result: Result) -> None:
 def _draw_priors(page: Page, priors: PriorDensities) -> None:
     middle = page.top + 16
     if not priors.listed:
-        page.text((LEFT, middle), "Densa has no earlier density for this patient.", 24, DIM)
+        page.text((LEFT, middle), "No earlier density to show.", 24, DIM)
         page.top += 34
         return
     page.text((LEFT, middle), "Earlier studies", 24, DIM)

@@ -1,5 +1,6 @@
 """What the summary image says, and that a name is never drawn wrongly."""
 
+import os
 from datetime import date, datetime
 
 import pytest
@@ -83,7 +84,7 @@ def test_a_name_is_drawn_as_it_is_or_not_at_all(without_cjk, name, lines):
 
 
 def test_a_japanese_name_is_drawn_if_the_host_has_the_font():
-    if not fonts.can_draw("山"):
+    if not (fonts.can_draw("山") or os.environ.get("CI")):
         pytest.skip("Noto Sans CJK is not installed")
     assert name_lines("Yamada^Hanako=山田^花子=やまだ^はなこ") == ["Yamada, Hanako  /  山田 花子"]
     yamada, tanaka = (_drawn(_document({"PatientName": f"={e}"}))[0] for e in ("山田", "田中"))

@@ -30,6 +30,7 @@ from dicom_bridge.query_retrieve.search import StudyQuery
 from federation.privacy.ledger import PrivacyLedger
 from store.revocations import read_revocations
 from store.site.label_summaries import SummaryRefresher
+from store.site.studies import parse_result
 from tests.support.daemons import densa_json
 from tests.support.in_process_site import InProcessSite, mock_pacs
 from tests.support.recount import assert_counts_are_right
@@ -107,6 +108,15 @@ def test_a_manifest_with_a_sites_own_head_keeps_its_id_and_its_answers():
     features = np.array([manifest.training.feature_mean], np.float32)
     found = ImageScores(np.array([1.5]), features).local_probabilities(manifest.local_heads, [None])
     assert found[0] == pytest.approx([0, 0.4783, 0.5217, 0], abs=1e-4)
+
+
+def test_a_result_of_either_format_has_its_score(tmp_path):
+    site = Site(_restore(SECOND / "site", tmp_path / "home"))
+    first = site.studies.latest_result(site.db.value("SELECT uid FROM studies"))
+    assert (round(first.score), first.few_views) == (first.density.grade, True)
+    body = (FIRST.with_name("12") / "result.json").read_text()
+    second = parse_result({"format": 2, "body": body, "study_date": None})
+    assert (second.score, second.few_views, second.forced_model) == (2.3, True, True)
 
 
 def test_patients_keep_their_splits():

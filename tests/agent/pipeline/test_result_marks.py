@@ -6,11 +6,23 @@ import pytest
 from highdicom import sr
 from hl7apy.parser import parse_message
 
+from agent.delivery.standing_result import standing_result
+from agent.home.job_kinds import JobKind
+from agent.results.trace import trace_studies
+from agent.results.worklist import load_worklist_page
 from birads.cautions import Caution, cautions_of
+from birads.errors import DensaError
+from birads.metrics import Agreement
+from birads.reasons import Reason
 from birads.split import Split
 from dicom_bridge.results.measurement_report import SCORE
 from inference.predictions import CohortPredictions
+from inference.validation_report import ValidationReport
+from tests.support.daemons import densa_in_process, densa_json
 from tests.support.images import today
+from tests.support.models import add
+from tests.support.records import Woman, send
+from tests.support.results import assess
 from tests.support.ris import inbox, label
 
 
@@ -91,3 +103,35 @@ def test_a_model_is_forced_only_while_its_promotion_overruled_an_objection(local
     result = local_site.take(today("NEXT")[:1])
     assert (result.forced_model, "force" in result.notice) == (False, False)
     assert site.studies.latest_result(unusable.study_instance_uid).forced_model
+
+
+def test_the_list_does_not_call_a_failed_model_just_validated(site, small_bundle):
+    model, home = add(site, small_bundle), ("--home", site.home)
+    assert densa_json("model", "list", *home)[0]["passed"] is None
+    agreement = Agreement(patients=3, studies=3, kappa=0.0, confusion=[[0] * 4] * 4)
+    report = ValidationReport(
+        agreement=agreement, backend="test", validated_at="2026-01-31T12:00:00+00:00"
+    )
+    site.models.record_validation(model, report)
+    (listed,) = densa_json("model", "list", *home)
+    assert (listed["state"], listed["passed"]) == ("validated", False)
+    assert listed["objection"] == report.objection(site.settings.validation)
+    table = densa_in_process("model", "list", *home).stdout
+    assert ("failed validation" in table, "validated" in table) == (True, False)
+    site.models.record_validation_failure(model, DensaError("It is damaged.", "Import it again."))
+    (damaged,) = densa_json("model", "list", *home)
+    assert (damaged["passed"], damaged["objection"] == listed["objection"]) == (False, False)
+
+
+def test_a_study_that_lacked_a_model_is_pending_everywhere_once_one_serves(site, small_bundle):
+    uid = assess(site, send(site, Woman("A"), "OLD"), None, None, reason=Reason.NO_MODEL)
+
+    def unassessed():
+        return load_worklist_page(site, "not_assessed", "", "", "test").rows
+
+    assert (standing_result(site, uid).reason, len(unassessed())) == ("no_model", 1)
+    site.models.promote(add(site, small_bundle), site.settings.validation, "a test")
+    assert (standing_result(site, uid).status, unassessed()) == ("pending", [])
+    assert [each.result for each in load_worklist_page(site, "all", "", "", "test").rows] == [None]
+    assert trace_studies(site, "OLD")[0].pending
+    assert site.queue.holds(JobKind.ASSESS, uid)
