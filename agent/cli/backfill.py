@@ -1,14 +1,14 @@
 """`densa backfill`: fetch past studies from PACS."""
 
 import time
-from datetime import date, datetime
+from datetime import date
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from agent.cli.options import DATE_FORMATS, HomeOption, JsonOption, current_user, open_site
+from agent.cli.options import HomeOption, JsonOption, current_user, open_site, parse_day
 from agent.terminal import print_json, say, warn
 from birads.errors import DensaError, NotFoundError
 from birads.reasons import Reason
@@ -31,19 +31,19 @@ class RetrieveMethodChoice(StrEnum):
 def backfill(
     home: HomeOption,
     first: Annotated[
-        datetime | None,
+        date | None,
         typer.Option(
             "--from",
-            formats=DATE_FORMATS,
+            parser=parse_day,
             metavar="DATE",
             help="The first study date, such as 2024-01-31.",
         ),
     ] = None,
     last: Annotated[
-        datetime | None,
+        date | None,
         typer.Option(
             "--to",
-            formats=DATE_FORMATS,
+            parser=parse_day,
             metavar="DATE",
             help="The last study date. Default: today.",
         ),
@@ -100,8 +100,8 @@ def backfill(
         raise typer.BadParameter("Give one of --from, --accessions, --refetch and --cancel.")
     if choices and pause is not None:
         raise typer.BadParameter("Give --pause or --resume alone.")
-    end = min(last.date(), date.today()) if last else date.today()
-    if first and not request.EARLIEST_DATE <= first.date() <= end:
+    end = min(last, date.today()) if last else date.today()
+    if first and not request.EARLIEST_DATE <= first <= end:
         raise typer.BadParameter("--from must be after 1949, and not after --to or today.")
     try:
         options = request.BackfillRequest(
@@ -113,7 +113,7 @@ def backfill(
         raise typer.BadParameter(f"{error}.", param_hint="--pacs") from None
     site, by = open_site(home), current_user()
     if first:
-        request.request_backfill_by_dates(site, options, first.date(), end, by)
+        request.request_backfill_by_dates(site, options, first, end, by)
     elif accessions:
         numbers = read_accessions(accessions, encoding)
         request.request_backfill_by_accessions(site, options, numbers, by)

@@ -2,6 +2,7 @@
 
 import getpass
 import os
+from datetime import date, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,8 +13,6 @@ from agent.child_command import USER_VARIABLE
 if TYPE_CHECKING:
     from agent.home.coordinator import CoordinatorHome
     from agent.home.site import Site
-
-DATE_FORMATS = ["%Y-%m-%d", "%Y%m%d"]
 
 HomeOption = Annotated[
     Path,
@@ -37,6 +36,16 @@ ReportOption = Annotated[
 DecidedByOption = Annotated[
     str | None, typer.Option(metavar="NAME", help="Who decided, for the audit log. Default: you.")
 ]
+
+
+def parse_day(text: str) -> date:
+    """Without dashes a date needs all eight digits, since 2026111 could be in two months."""
+    try:
+        return datetime.strptime(
+            text, "%Y%m%d" if text.isdigit() and len(text) == 8 else "%Y-%m-%d"
+        ).date()
+    except ValueError:
+        raise typer.BadParameter("That is no date. Write it as 2024-01-31 or 20240131.") from None
 
 
 def current_user() -> str:

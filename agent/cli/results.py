@@ -1,13 +1,13 @@
 """Export the site's results, and compare them with the radiologists' categories."""
 
 import os
-from datetime import datetime
+from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from agent.cli.options import DATE_FORMATS, HomeOption, JsonOption, current_user, open_site
+from agent.cli.options import HomeOption, JsonOption, current_user, open_site, parse_day
 from agent.terminal import ProgressCounter, note, print_json, print_table, say
 from birads.errors import InputError
 from birads.period import Period
@@ -20,17 +20,17 @@ app = typer.Typer(no_args_is_help=True)
 
 OutOption = Annotated[Path, typer.Option(metavar="FILE", help="The file to create or replace.")]
 FirstOption = Annotated[
-    datetime | None,
+    date | None,
     typer.Option(
         "--from",
-        formats=DATE_FORMATS,
+        parser=parse_day,
         metavar="DATE",
         help="The first study date, such as 2024-01-31.",
     ),
 ]
 LastOption = Annotated[
-    datetime | None,
-    typer.Option("--to", formats=DATE_FORMATS, metavar="DATE", help="The last study date."),
+    date | None,
+    typer.Option("--to", parser=parse_day, metavar="DATE", help="The last study date."),
 ]
 
 
@@ -112,9 +112,9 @@ def agreement(
     _note_pending(site, report.studies[StudyOutcome.PENDING], report.unread, as_json=as_json)
 
 
-def _period(first: datetime | None, last: datetime | None) -> Period:
+def _period(first: date | None, last: date | None) -> Period:
     try:
-        return Period(first.date() if first else None, last.date() if last else None)
+        return Period(first, last)
     except InputError as error:
         raise typer.BadParameter(str(error), param_hint="--from and --to") from None
 

@@ -131,7 +131,9 @@ def test_the_period_includes_both_of_its_days(site):
     assert days("--from", "2024-02-01", "--to", "20240229") == february
     assert (days("--to", "2024-01-31"), days("--from", "2024-03-02")) == (["2024-01-31"], [""])
     assert "earlier" in _export(site, "--from", "2024-02-02", "--to", "2024-02-01", status=2)
-    assert "--from" in _export(site, "--from", "01/02/2024", status=2)
+    assert days("--from", "2024-2-1", "--to", "2024-2-29") == february
+    for unclear in ("01/02/2024", "2024111", "202411", "2024-02-30"):
+        assert "Write it as 2024-01-31" in _export(site, "--from", unclear, status=2)
 
 
 def test_no_cell_is_a_formula(site):
