@@ -92,9 +92,13 @@ def _draw_category(page: Page, result: Result, density: Density) -> None:
     if result.borderline and (probabilities := result.probabilities):
         shares = np.array([probabilities[each] for each in Density])
         remarks.append(f"BORDERLINE to {borderline_neighbour(density, shares).upper()}")
+    line = ", ".join(remarks)
     if len(result.breasts) == 1:
-        remarks.append(f"{next(iter(result.breasts))} breast only")
-    page.text((_BESIDE_LETTER, top + 138), ", ".join(remarks), 44 if len(remarks) < 3 else 35)
+        line += f" ({'right' if 'left' in result.breasts else 'left'} breast not assessed)"
+    size = next(
+        each for each in range(44, 0, -2) if _BESIDE_LETTER + text_width(line, each) <= RIGHT
+    )
+    page.text((_BESIDE_LETTER, top + 138), line, size)
     page.top += 198
 
 

@@ -143,3 +143,10 @@ def test_each_prior_has_its_row():
     said = " ".join(text for text, *_ in texts)
     assert "6 older studies not listed" in said
     assert "fewer than the usual four views" in said
+
+
+@pytest.mark.parametrize(("side", "other"), [("left", "right"), ("right", "left")])
+def test_one_dense_breast_does_not_read_as_if_the_other_were_not_dense(side, other):
+    breasts = {side: _document().result.breasts["left"]}
+    _, texts = _drawn(_document(breasts=breasts, borderline=True))
+    assert f"Dense, BORDERLINE to B ({other} breast not assessed)" in [text for text, *_ in texts]
