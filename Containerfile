@@ -44,7 +44,7 @@ RUN pip install --quiet --no-cache-dir --no-index --no-deps --no-build-isolation
 
 FROM dependencies
 # The group is root's, so that any user in it can make a home, as OpenShift expects.
-RUN install -d -o densa -g 0 -m 770 /var/lib/densa && install -d /etc/densa
+RUN install -d -o densa -g 0 -m 775 /var/lib/densa && install -d /etc/densa
 COPY --from=application /application /opt/densa
 # Everything that is written goes to the volume. USER names a user that has no entry in passwd.
 ENV DENSA_HOME=/var/lib/densa/home HOME=/var/lib/densa/cache TMPDIR=/var/lib/densa/temporary \

@@ -30,7 +30,7 @@ class AlertCode(ExplainedCode):
     BACKUP_OVERDUE = (
         "backup_overdue",
         "Run `densa backup --routine`, which names any cause. If it succeeds, check the timer with "
-        "`systemctl list-timers 'densa*'`.",
+        "`systemctl list-timers 'densa*'`, or the container's log.",
     )
     PORT_FULL = (
         "port_full",

@@ -18,10 +18,17 @@ import psutil
 import pytest
 
 from tests.support.daemons import eventually, is_open
-from tests.support.images import today
+from tests.support.images import today, write_site
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "installers/container"
+JOB = """
+name = "trial"
+weights = "random"
+stages = 1
+rounds = 1
+recipe = {height = 32, width = 32}
+"""
 
 
 def test_an_image_gets_every_package_and_no_other_folder():
@@ -33,7 +40,7 @@ def test_an_image_gets_every_package_and_no_other_folder():
 
 
 def run(*command, status=0):
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=600)
     assert status in (None, done.returncode), done.stdout + done.stderr
     return done
 
@@ -47,6 +54,7 @@ class Container:
         self.config = json.loads(run("buildah", "inspect", self.name).stdout)["Docker"]["config"]
         root = Path(run("buildah", "mount", self.name).stdout.strip())
         (target,) = self.config["Volumes"]
+        run("buildah", "config", "--volume", f"{target}-", self.name)  # or it may mount its own
         folder.mkdir()
         run("cp", "--archive", root / target[1:], self.volume)  # as for a new named volume
         self.settings = shutil.copytree(EXAMPLE / settings, folder / "settings")
@@ -189,18 +197,30 @@ def test_a_site_serves_a_study_and_again_after_a_restart_a_crash_and_a_restore(c
 
 
 @pytest.mark.container
-def test_a_coordinator_under_any_user_enrols_a_site(container):
+def test_a_coordinator_under_any_user_trains_with_a_site(container):
     coordinator = container("coordinator", "coordinator", user="54321:0")
     site = container("site", "site")
+    write_site(site.settings / "studies", 40)
+    with (site.settings / "densa.toml").open("a") as settings:
+        settings.write("[policy]\nmin_cohort = 1\n")
+    (coordinator.settings / "job.toml").write_text(JOB)
     with coordinator.running(), site.running():
+        site.densa("import", "/etc/densa/studies")
+        site.densa("labels", "import", "/etc/densa/studies/labels.csv")
         coordinator.densa("user", "add", "admin", "--role", "operator")
         eventually(lambda: is_open(8105))
         assert coordinator.https(8105, "none").get("/", follow_redirects=True).is_success
         site.densa("enroll", coordinator.densa("coordinator", "invite", "north"))
         site.densa("policy", "accept")
         eventually(lambda: json.loads(coordinator.densa("status", "--json"))["online"])
-        assert '"failed"' not in site.densa("doctor", "--json")
+        trained = coordinator.densa("coordinator", "run", "/etc/densa/job.toml", "--json")
+        assert json.loads(trained)["model"]
+        findings = json.loads(site.densa("doctor", "--json", status=1))
+        assert [each["check"] for each in findings if each["state"] == "failed"] == ["pacs"]
 
+
+@pytest.mark.container
+def test_a_user_that_cannot_write_to_the_volume_is_told_what_to_do(container):
     stranger = container("stranger", "site", user="54321:54321")
     told = stranger.exec("densa", "container", "start", status=1).stderr
     assert "chown -R 54321" in told

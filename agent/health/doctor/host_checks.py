@@ -66,7 +66,10 @@ def check_disk_encryption(
     home: Path, devices: Path = Path("/sys/dev/block")
 ) -> Iterator[DoctorFinding]:
     number = home.stat().st_dev
-    if _is_encrypted(devices / f"{os.major(number)}:{os.minor(number)}"):
+    if not (os.access(devices, os.R_OK | os.X_OK) and any(devices.glob("*"))):
+        text = "The disks are hidden, as in a container. Check on the host that it is encrypted."
+        yield DoctorFinding("encryption", "skipped", text)
+    elif _is_encrypted(devices / f"{os.major(number)}:{os.minor(number)}"):
         yield DoctorFinding("encryption", "ok", "The home is on an encrypted (dm-crypt) volume.")
     else:
         yield DoctorFinding(

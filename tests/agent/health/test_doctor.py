@@ -95,6 +95,7 @@ def test_a_misspelt_setting_and_a_damaged_database_are_findings(site):
 
 
 def test_encryption_is_seen_through_a_logical_volume(tmp_path):
+    assert next(host_checks.check_disk_encryption(tmp_path, tmp_path)).state == "skipped"
     number = tmp_path.stat().st_dev
     below = tmp_path / f"{os.major(number)}:{os.minor(number)}/slaves/dm-0/dm"
     below.mkdir(parents=True)
