@@ -126,7 +126,12 @@ def test_it_gives_the_study_and_each_breast_and_is_known_when_it_comes_back(
         *library(report)
     }
     (text,) = values(report, "111033")
-    assert f"Left breast: category {left}." in text
+    study_line, left_line, right_line = (line for line in text.splitlines() if "Score" in line)
+    assert f"Score {result.score:.2f}," in study_line
+    for side, line in (("left", left_line), ("right", right_line)):
+        breast = result.breasts[side]
+        assert line.startswith(f"{side.title()} breast: category {breast.density}.")
+        assert f"Score {breast.score:.2f}," in line
     assert "Kind of image: 2D." in text
     assert f"Caution: {Caution.FEW_VIEWS.sentence}" in text
     assert f"Caution: {Caution.FORCED_MODEL.sentence}" in text
