@@ -6,7 +6,7 @@ ARG BASE=debian:12-slim
 FROM $BASE AS python
 RUN apt-get update -qq \
     && DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends \
-        ca-certificates python3 python3-venv tini tzdata \
+        ca-certificates fonts-noto-cjk python3 python3-venv tini tzdata \
     && apt-get clean && rm -rf /var/lib/apt/lists/* \
     && python3 -m venv /opt/densa \
     && useradd --uid 10001 --gid 0 --no-create-home --home-dir /var/lib/densa/cache \

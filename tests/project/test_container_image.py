@@ -10,14 +10,15 @@ import ssl
 import subprocess
 import tomllib
 from contextlib import ExitStack, contextmanager, suppress
-from io import BytesIO
 from pathlib import Path
 
 import httpx
 import psutil
 import pytest
+from pydicom import uid
 
 from tests.support.daemons import eventually, is_open
+from tests.support.dicomweb import RELATED, encoded, mock_archive, multipart
 from tests.support.images import today, write_site
 
 ROOT = Path(__file__).parents[2]
@@ -105,6 +106,11 @@ class Container:
         assert status == 0 or not is_running, self.log.read_text()
         eventually(lambda: not any(map(_is_alive, descendants)))
 
+    def promote(self, bundle):
+        run("chmod", "-R", "a+rX", shutil.copytree(bundle, self.settings / "model"))
+        imported = self.densa("model", "import", "/etc/densa/model", "--unsigned", "--json")
+        self.densa("model", "promote", json.loads(imported)["id"], "--force", "a test")
+
     def https(self, port, token):
         trust = ssl.create_default_context(cafile=self.volume / "home/keys/self-signed.crt")
         return httpx.Client(
@@ -136,9 +142,7 @@ def container(tmp_path):
 
 def upload(orthanc, accession):
     for image in (images := today(accession)):
-        file = BytesIO()
-        image.save_as(file, enforce_file_format=True)
-        orthanc.post("/instances", content=file.getvalue()).raise_for_status()
+        orthanc.post("/instances", content=encoded(image)).raise_for_status()
     query = {"Level": "Instance", "Query": {"AccessionNumber": accession, "Manufacturer": "Densa"}}
     eventually(lambda: len(orthanc.post("/tools/find", json=query).json()) >= 2)
     return f"/v1/studies/{images[0].StudyInstanceUID}"
@@ -152,7 +156,6 @@ def test_a_site_serves_a_study_and_again_after_a_restart_a_crash_and_a_restore(c
     orthanc = httpx.Client(
         base_url="http://127.0.0.1:8042", auth=("orthanc", "secret"), timeout=60, trust_env=False
     )
-    shutil.copytree(bundle, site.settings / "model")
     (site.settings / "passphrase").write_text("a long passphrase")
     run("chmod", "-R", "a+rX", site.settings)
     passphrase = "--passphrase-file", "/etc/densa/passphrase"
@@ -168,8 +171,7 @@ def test_a_site_serves_a_study_and_again_after_a_restart_a_crash_and_a_restore(c
             assert {each.uids().real for each in [first, *first.children(recursive=True)]} == {
                 10001
             }
-            imported = site.densa("model", "import", "/etc/densa/model", "--unsigned", "--json")
-            site.densa("model", "promote", json.loads(imported)["id"], "--force", "a test")
+            site.promote(bundle)
             api = site.https(8104, site.densa("token", "create", "viewer"))
             eventually(lambda: api.get("/readyz").is_success)
             study = upload(orthanc, "FIRST")
@@ -194,6 +196,37 @@ def test_a_site_serves_a_study_and_again_after_a_restart_a_crash_and_a_restore(c
         moved.densa("restore", "/etc/densa/site.backup", *passphrase)
         with moved.running():
             assert api.get(study).json() == result
+
+
+@pytest.mark.container
+def test_a_site_without_c_store_serves_a_study_and_again_after_a_restart(container, bundle):
+    site, images = container("site", "site"), today()
+    study = f"/v1/studies/{images[0].StudyInstanceUID}"
+    with mock_archive() as archive:
+        (site.settings / "densa.toml").write_text(
+            'site = "north"\ndicom.enabled = false\nhttp.host = "0.0.0.0"\n'
+            f'results.pacs = "{archive.url}"\nresults.report = "mammography-cad"\n'
+        )
+        with site.running():
+            assert not is_open(11112)
+            site.promote(bundle)
+            pacs = site.https(8104, site.densa("token", "create", "pacs", "--scope", "store"))
+            api = site.https(8104, site.densa("token", "create", "viewer"))
+            eventually(lambda: api.get("/readyz").is_success)
+            stored = pacs.post("/dicomweb/studies", content=multipart(images), headers=RELATED)
+            assert stored.status_code == 200
+            eventually(lambda: len(archive.stored) == 2)
+            result = api.get(study).json()
+        assert result["status"] == "assessed"
+        assert uid.MammographyCADSRStorage in {each.SOPClassUID for each in archive.stored}
+        with site.running():
+            assert api.get(study).json() == result
+
+
+@pytest.mark.container
+def test_the_summary_image_has_a_font_for_a_japanese_name(container):
+    code = "from dicom_bridge.results.fonts import can_draw; print(can_draw('山田'))"
+    assert container("site", "site").exec("python", "-c", code).stdout.strip() == "True"
 
 
 @pytest.mark.container

@@ -101,6 +101,15 @@ def test_a_site_stops_cleanly_and_backs_itself_up_on_the_hour(tmp_path):
 
 
 @pytest.mark.slow
+def test_a_new_site_without_c_store_is_healthy(tmp_path):
+    dicom, http = free_port(), free_port()
+    settings = f'site = "north"\ndicom.enabled = false\ndicom.port = {dicom}\nhttp.port = {http}\n'
+    with started(tmp_path, "densa.toml", settings) as (process, _):
+        assert (is_open(dicom), is_open(http)) == (False, True)
+    assert process.returncode == 0
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sent", "told"), [(signal.SIGSTOP, "was stuck"), (signal.SIGKILL, "ended with status -9")]
 )
