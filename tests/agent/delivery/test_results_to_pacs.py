@@ -53,7 +53,7 @@ def test_orthanc_routes_a_study_stores_both_results_and_routes_them_back(running
         assert faults(each, tmp_path) == []
     eventually(lambda: len(running.site.catalogue.of_study(study_uid)) == 4 + len(objects))
     told = densa_in_process("trace", "ROUTED", "--home", running.home).stdout
-    assert told.count("own_result") == told.count(" sent") == len(objects)
+    assert told.count("own_result") == told.count("  sent") == len(objects)
     assert told.count("ORTHANC@127.0.0.1") == 4 + len(objects)
     assert f"density {result['density']} from 4 images" in told
     assert running.result(study_uid) == result

@@ -269,7 +269,7 @@ def test_every_event_that_retires_a_patient_id_merges(site, event):
 def test_a_result_of_a_newer_format_is_refused(site):
     uid = send(site, ANN, "R1")
     site.studies.add_result(uid, Result(study_instance_uid=uid, status="not_assessed"))
-    site.db.execute("UPDATE results SET format = 2")
+    site.db.execute("UPDATE results SET format = format + 1")
     with pytest.raises(RefusedError, match="newer Densa"):
         site.studies.latest_result(uid)
 
