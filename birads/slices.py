@@ -13,6 +13,8 @@ TOMOSYNTHESIS_IMAGE_TYPES = ("TOMO", "VOLUME")
 """How the values of Image Type begin that mean tomosynthesis, whether slice or synthetic view."""
 
 _MORE_THAN_TILES_AND_REPEATS = 6
+# Doubt about the patient always stays. An ultrasound or a CT may have the Image Type of a slice.
+_NEVER_REPLACED = (Reason.PATIENT_MISMATCH, Reason.NOT_A_MAMMOGRAM, Reason.QUALITY_CONTROL)
 
 
 def may_be_slice(image: Acquisition) -> bool:
@@ -41,9 +43,9 @@ def find_slices(headers: Iterable[ImageHeader | None]) -> set[str]:
 
 
 def is_slice(header: ImageHeader | None, reason: Reason | None, slices: set[str]) -> bool:
-    """Whether tomosynthesis replaces an image's reason. Doubt about its patient always stays."""
+    """Whether tomosynthesis replaces an image's reason."""
     is_found = header is not None and header.sop_instance_uid in slices
-    return is_found and reason is not Reason.PATIENT_MISMATCH
+    return is_found and reason not in _NEVER_REPLACED
 
 
 def reason_among(

@@ -9,7 +9,7 @@ from birads.decoded_image import DecodedImage, check_render_version
 from birads.header import ImageHeader, PatientId
 from birads.patient_matching import PatientEvidence
 from birads.reasons import DAMAGED_REASONS, MAX_STUDY_IMAGES, Reason
-from birads.slices import find_slices, min_slices
+from birads.slices import find_slices, is_slice, min_slices
 from birads.split import pseudonym
 from birads.transient_faults import TransientError
 from store.database import Database, Row, timestamp
@@ -194,14 +194,18 @@ class ImageStore:
         if not min_slices(header.acquisition):
             return set()
         rows = self._db.rows(
-            """SELECT id, sop_uid, header, picture, reason FROM images
+            """SELECT id, header, picture, reason FROM images
                WHERE study_uid = ? AND json_extract(header, '$.series_instance_uid') = ?
                ORDER BY id DESC LIMIT ?""",
             [header.study_instance_uid, header.series_instance_uid, MAX_STUDY_IMAGES],
         )
-        slices = find_slices(ImageHeader.model_validate_json(row["header"]) for row in rows)
-        settled = Reason.TOMOSYNTHESIS, Reason.PATIENT_MISMATCH
-        found = [row for row in rows if row["sop_uid"] in slices and row["reason"] not in settled]
+        headers = [ImageHeader.model_validate_json(row["header"]) for row in rows]
+        slices = find_slices(headers)
+        found = [
+            row
+            for row, stored in zip(rows, headers, strict=True)
+            if row["reason"] != Reason.TOMOSYNTHESIS and is_slice(stored, row["reason"], slices)
+        ]
         self._db.execute_many(
             """UPDATE images SET reason = ?, picture = NULL, bytes = NULL, voi = NULL,
                render_version = NULL WHERE id = ?""",

@@ -81,6 +81,19 @@ def test_a_second_slice_takes_back_the_first(tomosynthesis_site):
     assert_counts_are_right(site)
 
 
+@pytest.mark.parametrize(
+    ("attributes", "reason"),
+    [
+        ({"SOPClassUID": uid.UltrasoundImageStorage, "Modality": "US"}, "not_a_mammogram"),
+        ({"QualityControlImage": "YES"}, "quality_control"),
+    ],
+)
+def test_a_series_of_other_images_is_no_volume(local_site, attributes, reason):
+    images = slices(today()[0], 6, ManufacturerModelName="another", **attributes)
+    result = local_site.take(images)
+    assert ({each.reason for each in result.images}, "route" in result.detail) == ({reason}, False)
+
+
 def test_what_may_be_a_first_slice_from_pacs_is_not_trained_on_yet(
     site, synthetic_decoders, tmp_path
 ):
