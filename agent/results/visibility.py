@@ -60,9 +60,9 @@ def disclose_results(
         )
     except sqlite3.OperationalError as error:  # a full disk must not keep a reader waiting
         log.error("A result was shown, and that could not be recorded (%s).", error)
-    audit_result_access(
-        site, [each.study_instance_uid for each in shown if each.status != "pending"], by, via
-    )
+    # A lookup that is still pending tells nothing. A history gives the study's label even then.
+    told = [each for each in shown if via or each.status != "pending"]
+    audit_result_access(site, [each.study_instance_uid for each in told], by, via)
     return shown
 
 

@@ -49,6 +49,15 @@ def test_a_history_follows_merges_and_is_shown_and_audited(site):
         _by_study(site, first)
 
 
+def test_the_label_of_a_pending_study_is_audited(site):
+    uid = send(site, ANNA, "A")
+    label(site, {"A": "d"})
+    (entry,) = history_of_patient(site, ANNA.id, "test").studies
+    assert (entry.result.status, entry.label.density) == ("pending", "d")
+    audited = [each["details"]["studies"] for each in site.audit.entries("result_read")]
+    assert (audited, site.studies.was_shown(uid)) == ([[site.studies.get(uid).reference]], False)
+
+
 def test_a_withheld_result_stays_withheld(site):
     site.settings_file.change({"labels.withhold_share": 1})
     uid = assessed(site, "A", "d", ANNA)
