@@ -95,7 +95,7 @@ def export_results(
             result = mask_if_withheld(site, study.result)
             row = _study_cells(study, equipment) | _result_cells(result)
             row["trained_on_patient"] = may_be_trained_on(study) if result.density else None
-            row["opted_out"] = study.person in opted_out
+            row["opted_out"] = study.person in opted_out if study.person else None
             writer.writerow({name: escape_csv_cell(cell) for name, cell in row.items()})
             counts["withheld" if result.reason is Reason.WITHHELD else result.status] += 1
             counts["labelled"] += bool(study.labels.chosen)

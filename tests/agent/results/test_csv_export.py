@@ -110,6 +110,14 @@ def test_a_label_is_never_beside_another_womans_result(site):
     assert "1 study is still pending. The daemon is not running." in printed
 
 
+def test_only_a_study_of_one_patient_says_whether_she_has_opted_out(site):
+    assessed(site, "ANNA", woman=ANNA)
+    assessed(site, "BERTA", woman=BERTA)
+    send(site, BERTA, "MIXED", study=send(site, ANNA, "MIXED"))
+    densa_in_process("patients", "opt-out", ANNA.id, "--home", site.home)
+    assert _cells(_export(site)[0], "opted_out") == [("yes",), ("no",), ("",)]
+
+
 def test_studies_that_lacked_a_model_are_queued_and_counted_as_pending(local_site):
     site = local_site.site
     assessed(site, "PRIOR", None, result={"reason": "no_model", "model": None})
