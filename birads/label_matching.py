@@ -110,6 +110,12 @@ class LabelMatch:
         """The category of the label that counts."""
         return self.chosen.label.density if self.chosen else None
 
+    @property
+    def rejected_densities(self) -> set[Density]:
+        """The categories that were stated only by labels which may be another patient's."""
+        stated, own = ({e.label.density for e in each} for each in (self.history, self.accepted))
+        return {each for each in stated - own if each}
+
 
 def match_labels(study: StudyToMatch, candidates: Sequence[LabelCandidate]) -> LabelMatch:
     """Choose a study's label from ``candidates``, which are in the order of their arrival."""

@@ -19,8 +19,8 @@ def enqueue_result(site: DeliveryStores, result: Result, patient: str | None) ->
     """
     study = result.study_instance_uid
     assert study is not None
-    _check_summaries_that_list(site, study)
     patient_ids = site.patients.identities(patient) if patient else []
+    _check_summaries_with_priors(site, study, patient_ids)
     orders = site.accessions.of_study(study) if patient else []
     due = [entry for entry in site.outbox.entries(study) if entry.is_due]
     for entry in due:
@@ -84,11 +84,15 @@ def enqueue_result(site: DeliveryStores, result: Result, patient: str | None) ->
         add_entry(OutboxKind.HL7_MESSAGE, patient, None, fingerprint, hold_reason)
 
 
-def _check_summaries_that_list(site: DeliveryStores, study: str) -> None:
-    """The study may now be another patient's, and so may the label of one with its number."""
+def _check_summaries_with_priors(site: DeliveryStores, study: str, patient_ids: list[str]) -> None:
+    """The study may now be another patient's, and so may the label of one with its number.
+
+    It may also show that two women have its ID, which puts the other studies of that ID in doubt.
+    """
     numbers = site.accessions.of_study(study)
     others = (uid for number in numbers for uid in site.studies.with_accession(number))
-    replace_summaries_with_wrong_priors(site, {study, *others})
+    with_same_id = site.worklist.of_patients(patient_ids)
+    replace_summaries_with_wrong_priors(site, {study, *others, *with_same_id})
 
 
 def _needs_new_entry(

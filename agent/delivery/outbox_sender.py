@@ -153,6 +153,10 @@ class DeliveryAttempt:
         """Call it when connected, just before sending. Send only if it returns True."""
         site, priors = self._site, self._priors.get(entry)
         with site.db.transaction():
+            if priors and priors.listed and site.queue.holds(JobKind.ASSESS, entry.study_uid):
+                # The study may have become another patient's since `take_due`, with her priors.
+                self.postpone()
+                return False
             if priors and not are_still_hers(site, entry, priors):
                 replace_summary(site, entry)
                 self.postpone()

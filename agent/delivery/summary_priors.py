@@ -79,4 +79,4 @@ def _is_hers(site: DeliveryStores, study: str, prior: PriorDensity) -> bool:
         if not (listed and is_still_valid(site, listed[0])):
             return False
     joined = site.label_matches.study(uid) if prior.label else None
-    return not (joined and joined.labels.conflict and not joined.labels.chosen)
+    return not (joined and prior.label in joined.labels.rejected_densities)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from pydantic import Field
 
+from agent.delivery.summary_priors import replace_summaries_with_wrong_priors
 from agent.delivery.withholding import withholding_draw
 from agent.results.current_label import CurrentLabel
 from agent.results.feed_cursor import NOW, cursor_position, new_cursor
@@ -111,9 +112,13 @@ def _digest(entry: ChangeLogEntry, change: StudyChange) -> str | None:
 
 
 def _record(site: ResultStores, checks: Sequence[_Check]) -> None:
+    """Only these checks follow every change of a label, so they also look after the summaries."""
     if not checks:
         return
+    studies = [each.study for each in checks if each.study]
     with site.db.transaction():
+        if doubted := {each.record.uid for each in studies if each.labels.rejected_densities}:
+            replace_summaries_with_wrong_priors(site, doubted)
         for each in checks:
             result = each.change.result
             is_withheld = result and result.reason is Reason.WITHHELD

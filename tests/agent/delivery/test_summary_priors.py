@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 
 from agent.delivery.enqueue import enqueue_result
+from agent.delivery.outbox_sender import DeliveryAttempt
 from agent.delivery.prior_studies import prior_studies
 from agent.home.job_kinds import JobKind
 from agent.labels.patient_merge import merge_patients, unmerge_patients
 from agent.privacy.erasure import scrub_database
+from agent.results.change_feed import update_change_log
 from birads.errors import DensaError
 from birads.header import PatientId
 from birads.reasons import Reason
@@ -16,9 +18,9 @@ from dicom_bridge.results.summary_page import SHADE
 from tests.support.daemons import free_port
 from tests.support.images import study, today
 from tests.support.in_process_site import InProcessSite
-from tests.support.records import Woman, erase, send
+from tests.support.records import Woman, erase, report, send
 from tests.support.results import assess, assessed
-from tests.support.ris import label
+from tests.support.ris import C, label, tell
 from tests.support.traces import holders
 
 ANN, BEA = Woman("ANN1", "Abel^Ann", "19600102"), Woman("BEA1", "Birk^Bea", "19710304")
@@ -29,7 +31,7 @@ class Sender:
     """Stores chosen results in place of a model's, and delivers their summaries."""
 
     def __init__(self, site, pacs, bundle):
-        site.settings_file.change({"results.report": "off"})
+        site.settings_file.change({"results.report": "off", "labels.language": "en"})
         self.site, self.pacs, self.local = site, pacs, InProcessSite(site, None, None)
         self.local.serve(bundle)
 
@@ -175,6 +177,17 @@ def _share_the_labels_number(site, _):
     send(site, BEA, "OLD", day=OLD)
 
 
+def _report_the_number_as_hers(site, _):
+    send(site, BEA, "ANOTHER", day=OLD)
+    tell(site, report(BEA, "OLD", C, OLD))
+    update_change_log(site)
+
+
+def _share_the_number_and_report_it(site, prior):
+    tell(site, report(ANN, "OLD", C, OLD))
+    _share_the_labels_number(site, prior)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "remaining"),
@@ -184,6 +197,8 @@ def _share_the_labels_number(site, _):
         (_move_the_image, []),
         (_correct_and_erase, []),
         (_share_the_labels_number, [("OLD", "b", None)]),
+        (_report_the_number_as_hers, [("OLD", "b", None)]),
+        (_share_the_number_and_report_it, [("OLD", "b", "c")]),
     ],
 )
 def test_a_summary_with_another_womans_prior_is_replaced(sender, site, pacs, change, remaining):
@@ -199,6 +214,34 @@ def test_a_summary_with_another_womans_prior_is_replaced(sender, site, pacs, cha
     assert "may be another patient's" in second.ImageComments
     assert second.ReferencedImageSequence[0].ReferencedSOPInstanceUID == first.SOPInstanceUID
     assert second.SeriesNumber > first.SeriesNumber
+
+
+@pytest.mark.slow
+def test_a_second_woman_with_her_id_takes_a_nameless_prior_off_the_summary(sender, site, pacs):
+    assessed(site, "NAMELESS", "b", Woman(ANN.id), day=OLD)
+    sender.current()
+    assert sender.listed() == [("NAMELESS", "b", None)]
+    send(site, Woman(ANN.id, BEA.name, BEA.born), "OTHER", day=OLDER)
+    sender.settle()
+    assert (len(pacs), sender.listed()) == (2, [])
+
+
+@pytest.mark.slow
+def test_a_study_corrected_during_its_delivery_brings_no_priors_to_the_first_patient(
+    sender, site, pacs, monkeypatch
+):
+    assessed(site, "OLD", "d", BEA, day=OLD)
+    sender.uid, release = send(site, ANN, "NOW", image="1.2.3"), DeliveryAttempt.release
+
+    def correct_and_release(attempt, entry):
+        send(site, BEA, "NOW", sender.uid, "1.2.3")
+        return release(attempt, entry)
+
+    with monkeypatch.context() as meanwhile:
+        meanwhile.setattr(DeliveryAttempt, "release", correct_and_release)
+        sender.settle()
+    sender.settle()
+    assert ([each.PatientID for each in pacs], sender.listed()) == ([BEA.id], [("OLD", "d", None)])
 
 
 @pytest.mark.slow
@@ -236,6 +279,7 @@ def test_a_new_result_or_label_for_a_prior_sends_nothing(sender, site, pacs):
     sender.current()
     send(site, ANN, "OLD", prior, day=OLD)
     label(site, {"OLD": "d"})
+    update_change_log(site)
     sender.settle()
     assert len(pacs) == 1
 
