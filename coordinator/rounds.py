@@ -159,7 +159,7 @@ class FederatedTrainer:
             phantoms=any(training.trained.values()),
             kept=final,
         )
-        self._note(f"Round 0 of 0 ({record.method}).")
+        self._note(f"Round 0 ({record.method}).")
 
     def _run_closed_form_round(self, number: int, weights: Arrays) -> None:
         job = self._job
@@ -335,7 +335,8 @@ class FederatedTrainer:
             self._folder.delete(
                 "round-*", keep=(round_file(number), round_file(self._history.best.number))
             )
-        self._note(f"Round {number} of {self._job.rounds} ({method}){loss_text}.")
+        of_all = f" of {self._job.rounds}" if self._job.rounds else ""
+        self._note(f"Round {number}{of_all} ({method}){loss_text}.")
 
     def _update_history(self, **changes: Any) -> None:
         changes["evaluators"] = tuple(sorted(self.dispatcher.evaluators))

@@ -11,6 +11,7 @@ from store import lock
 from store.database import timestamp
 from tests.support.browser import PASSWORD, Visitor
 from tests.support.daemons import densa_in_process, free_port
+from tests.support.local_federation import hospitals, tiny, train
 
 
 @pytest.mark.slow
@@ -29,3 +30,11 @@ def test_only_a_job_with_rounds_is_said_to_be_in_one(gateway, site, decoders):
             for text in (status, operator.get("federation").text):
                 assert "autumn" in text
                 assert (f"round {turn} of {rounds}" in text) == bool(turn)
+
+
+@pytest.mark.slow
+def test_a_job_without_rounds_does_not_count_them_at_the_coordinator(tmp_path):
+    notes = []
+    train(tiny(rounds=0), hospitals(tmp_path, "north"), tmp_path / "job", notes.append)
+    (first,) = (each for each in notes if each.startswith("Round"))
+    assert first.startswith("Round 0 (closed form): validation loss")
