@@ -230,15 +230,20 @@ def sign_in_form(
     return _sign_in_page(request, then, fault=fault)
 
 
-@router.post(SIGN_IN, dependencies=[Depends(require_console_form)])
+@router.post(SIGN_IN)
 def sign_in(
     request: Request,
     session: AnySession,
+    *,
+    token: FormText = "",
     name: FormText = "",
     password: FormText = "",
     then: FormText = "",
 ) -> Response:
     """Sign in. An unknown name is not audited, since it may be a password in the wrong field."""
+    if not is_from_console(request, session, token):  # another window may have set the cookie
+        fault = "That form was out of date. Sign in again. The console needs cookies."
+        return _sign_in_page(request, then, fault=fault, status=HTTPStatus.FORBIDDEN)
     console: ConsoleContext = request.app.state.console
     name = name.strip()
     address = client_address(request)

@@ -68,6 +68,9 @@ def test_every_page_needs_a_session_and_every_form_its_token(site, port):
 def test_a_reader_cannot_operate_and_a_change_of_account_holds_at_once(site, port):
     reader = Visitor(port, "READER")
     for path in (
+        "checks",
+        "operations/a/stop",
+        "operations/a/dismiss",
         "policy",
         "jobs/abcd",
         "models/a/promote",
@@ -91,6 +94,13 @@ def test_a_reader_cannot_operate_and_a_change_of_account_holds_at_once(site, por
 def test_sign_in_leads_nowhere_else(port, then):
     answer = Visitor(port).submit("sign-in", name="reader", password=PASSWORD, then=then)
     assert str(answer.url) == f"http://127.0.0.1:{port}/console/worklist"
+
+
+def test_a_sign_in_that_is_not_from_the_consoles_form_signs_nobody_in(port):
+    visitor, account = Visitor(port), {"name": "reader", "password": PASSWORD}
+    forged = visitor.submit("sign-in", {"Sec-Fetch-Site": "cross-site"}, **account)
+    assert (forged.status_code, visitor.post("sign-in", data=account).status_code) == (403, 403)
+    assert visitor.get("worklist").url.path == "/console/sign-in"
 
 
 def test_guessing_passwords_and_tokens_is_limited(site, port):
