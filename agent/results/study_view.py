@@ -53,7 +53,7 @@ class HangingSlot:
 
 @dataclass(frozen=True)
 class TrendPoint:
-    """A result that an earlier release stored has no score, and stands in its category's middle."""
+    """A study that is pending, withheld or not assessed has no score."""
 
     day: date | None
     score: float | None
@@ -63,11 +63,10 @@ class TrendPoint:
 
     @classmethod
     def of(cls, day: date | None, result: Result | None, label: Density | None) -> Self:
-        if result is None or result.density is None:
+        if result is None or result.score is None:
             return cls(day, None, label)
-        score = result.density.grade if result.score is None else result.score
         kinds = frozenset(each.kind or ImageKind.TRUE_2D for each in result.images if each.used)
-        return cls(day, score, label, result.model.id if result.model else None, kinds)
+        return cls(day, result.score, label, result.model.id if result.model else None, kinds)
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from birads.cautions import Caution, cautions_of
 from birads.density import Density
 from enrollment.scopes import Role
 from tests.support.browser import PASSWORD, chromium, inspect, open_page, sign_in
-from tests.support.daemons import free_port
+from tests.support.daemons import eventually, free_port
 from tests.support.firefox import ENTER, TAB, firefox
 from tests.support.images import GENERATED_2D, copies, save, synthetic, today
 from tests.support.in_process_site import InProcessSite
@@ -108,6 +108,37 @@ def test_copy_gives_her_sentence_and_densas_category_is_marked(north, window):
     expect(page.get_by_role("heading", name=f"{result.density} Densa's category")).to_be_visible()
 
 
+def test_copy_gives_no_old_sentence_while_her_category_is_being_saved(north, window):
+    result = north.take(today("QUICK", density="d"))
+    page = window("ada", "QUICK")
+    (report := page.context.new_page()).goto("/console/worklist")
+    report.evaluate("navigator.clipboard.writeText('The last study')")
+    correct = page.get_by_role("button", name="Correct to").first
+    boxes = [each.bounding_box() for each in (correct, _button(page, "Copy"))]
+    with north.site.db.transaction():  # her click waits for the database
+        for box in boxes:
+            page.mouse.click(box["x"] + 9, box["y"] + 9)
+        eventually(lambda: report.evaluate("navigator.clipboard.readText()") != "The last study")
+    expect(page.get_by_role("status")).to_contain_text("Saved")
+    assert page.locator("#sentence").inner_text() != result.description
+    assert report.evaluate("navigator.clipboard.readText()") == ""
+
+
+def test_copy_rests_when_the_sentence_has_just_changed(north, window):
+    result = north.take(today("SWAPPED", density="d"))
+    page, hers = window("ada", "SWAPPED"), Density.B if result.density != "b" else Density.A
+    page.evaluate("""() => new MutationObserver((_, observer) => {
+        observer.disconnect();
+        document.querySelector("[data-copy]").click();
+    }).observe(sentence, {subtree: true, characterData: true})""")
+    label(north.site, {"SWAPPED": hers})
+    expect(page.locator("[data-copy]")).to_have_text(re.compile("[Cc]opied"))
+    assert page.evaluate("navigator.clipboard.readText()") == ""
+    _button(page, "Not copied").click()
+    expect(_button(page, "Copied")).to_be_visible()
+    assert page.evaluate("navigator.clipboard.readText()") == hers.description
+
+
 def test_later_views_update_the_page_and_a_stale_click_is_refused(north, window):
     first, later = _two_views("LATER")
     before = north.take(first)
@@ -183,6 +214,21 @@ def test_two_windows_sign_in_and_an_old_one_signs_out(north, browser):
     first.context.close()
 
 
+def test_a_window_whose_cookie_another_has_replaced_is_asked_to_sign_in_again(north, browser):
+    """Two windows that a browser opens at the same moment each get a cookie, and one stays."""
+    north.take(today("RESTORED"))
+    first = open_page(browser, north.url)
+    first.goto("/console/study?accession=RESTORED")
+    first.context.clear_cookies()
+    first.context.new_page().goto("/console/")
+    sign_in(first, "ada")
+    expect(first.get_by_role("heading", level=1)).to_have_text("Sign in")
+    expect(first.get_by_role("alert")).to_contain_text("out of date")
+    sign_in(first, "ada")
+    expect(first.get_by_role("heading", level=1)).to_contain_text("RESTORED")
+    first.context.close()
+
+
 def test_a_colleagues_category_has_her_name_and_can_be_withdrawn(north, window):
     north.take(today("SHARED"))
     label(north.site, {"SHARED": "d"})
@@ -220,6 +266,7 @@ def named(north):
             "PatientID": "77",
             "IssuerOfPatientID": "W",
         },
+        "N4": {"PatientName": "Brown^Bo", "PatientID": "0042A17"},
         "0042A17": {"PatientName": "Smith^Jo", "PatientBirthDate": "19610417"},
     }
     for accession, attributes in people.items():
@@ -235,7 +282,7 @@ def test_search_finds_what_people_type_and_back_returns_to_the_results(named, wi
         "Jane Doe": ["N2"],
         "山田": ["N3"],
         "rd-p1": ["N1"],
-        "0042": ["0042A17"],
+        "0042": ["0042A17", "N4"],
         "77": ["N2", "N3"],
     }.items():
         assert sorted(_search(page, text)) == found, text
@@ -347,6 +394,16 @@ def test_the_scale_and_the_trend_show_the_scores_and_nothing_withheld(north, wit
     scores = [with_priors[-1].breasts[side].score for side in ("right", "left")]
     assert drawn == pytest.approx(scores, abs=0.02)
     expect(page.locator(".scale b")).to_have_text([f"{each:.2f}" for each in scores])
+
+
+def test_the_trend_does_not_pass_a_priors_score_off_as_this_studys(north, window):
+    patient = {"PatientName": "Implant^Ida", "PatientID": "IDA"}
+    north.take(today("IDA-OLD", StudyDate="20200102", **patient)[:1])
+    north.take(today("IDA", BreastImplantPresent="YES", **patient)[:1])
+    page = window("ada", "IDA")
+    expect(page.locator(".trend circle")).to_have_count(1)
+    expect(page.locator(".trend figcaption")).to_contain_text("This study has no score")
+    expect(page.locator(".trend figcaption")).not_to_contain_text("The last is this study")
 
 
 def test_the_kind_of_image_and_every_caution_are_named(north, window):

@@ -5,14 +5,22 @@ const SETTLE_MS = 1500;
 const TIMEOUT_MS = 30000;
 
 // <button data-copy="ID" hidden> copies the text of that element.
+const copyButtons = (root = document) => [...root.querySelectorAll("[data-copy]")];
+const copySource = (button) => document.getElementById(button.dataset.copy);
+
 function showCopyButtons(root) {
-  for (const button of root.querySelectorAll("[data-copy]")) button.hidden = false;
+  for (const button of copyButtons(root)) button.hidden = false;
 }
 
 document.addEventListener("click", async ({ target }) => {
   const button = target.closest("[data-copy]");
   if (!button) return;
-  const source = document.getElementById(button.dataset.copy);
+  if (button.ariaDisabled) {
+    // Or she would paste what she copied before, which may be another patient's sentence.
+    button.textContent = "Not copied";
+    return navigator.clipboard?.writeText("").catch(() => {});
+  }
+  const source = copySource(button);
   getSelection().selectAllChildren(source);
   try {
     await navigator.clipboard.writeText(source.textContent);
@@ -23,16 +31,18 @@ document.addEventListener("click", async ({ target }) => {
 });
 
 // <form data-confirm="QUESTION"> asks first. <form data-busy="TEXT"> shows that text until the
-// answer comes, and is sent only once.
+// answer comes, and is sent only once. Any answer may change a text, so it is not copied meanwhile.
 document.addEventListener("submit", (event) => {
   const form = event.target;
   const { confirm: question, busy } = form.dataset;
   if (form.querySelector("[aria-disabled]") || (question && !confirm(question))) {
-    event.preventDefault();
-  } else if (busy) {
+    return event.preventDefault();
+  }
+  for (const button of copyButtons()) rest(button, TIMEOUT_MS);
+  if (busy) {
     const sign = Object.assign(document.createElement("span"), { className: "busy", role: "status" });
     form.appendChild(sign).textContent = busy;
-    setEnabled(form, false);
+    for (const button of form.querySelectorAll("button")) rest(button);
   }
 });
 
@@ -42,9 +52,13 @@ document.addEventListener("change", ({ target }) => {
   if (maxMb) target.setCustomValidity(target.files[0]?.size > maxMb * 2 ** 20 ? `The file is larger than ${maxMb} MB. Export a shorter period.` : "");
 });
 
-// Unlike `disabled`, this keeps the keyboard focus.
-function setEnabled(form, isEnabled) {
-  for (const button of form.querySelectorAll("button")) button.ariaDisabled = isEnabled ? null : "true";
+// Unlike `disabled`, this keeps the keyboard focus. Without a time, the button rests for good.
+const restTimers = new WeakMap();
+
+function rest(button, milliseconds) {
+  button.ariaDisabled = "true";
+  clearTimeout(restTimers.get(button));
+  if (milliseconds) restTimers.set(button, setTimeout(() => (button.ariaDisabled = null), milliseconds));
 }
 
 // <div id="ID" data-live="SECONDS"> is kept up to date from the page's own address, until the
@@ -87,7 +101,7 @@ async function fetchAndUpdate() {
 
 function update(fresh) {
   const focused = document.activeElement;
-  const seen = new Map([...document.querySelectorAll("[name=seen]")].map((each) => [each, each.value]));
+  const before = buttonMeanings();
   const hasEveryPart = liveParts().every((part) => fresh.getElementById(part.id));
   const parts = hasEveryPart ? liveParts() : [document.getElementById("main")];
   showCopyButtons(fresh);
@@ -99,13 +113,21 @@ function update(fresh) {
   document.title = fresh.title;
   document.body.dataset.version = fresh.body.dataset.version;
   if (focused !== document.activeElement) focused.focus({ preventScroll: true });
-  // A click that was already on its way was meant for what the form showed before.
-  for (const field of document.querySelectorAll("[name=seen]")) {
-    if (seen.get(field) === field.value) continue;
-    const form = field.form;
-    setEnabled(form, false);
-    setTimeout(() => setEnabled(form, true), SETTLE_MS);
+  // A click that was already on its way was meant for what the page showed there before.
+  for (const [button, meaning] of buttonMeanings()) {
+    if (before.get(button) !== meaning) rest(button, SETTLE_MS);
   }
+}
+
+// What each button would copy or decide on. One that decides may also move to where another was.
+function buttonMeanings() {
+  const meanings = new Map(copyButtons().map((button) => [button, copySource(button).textContent]));
+  for (const { form, value } of document.querySelectorAll("[name=seen]")) {
+    for (const button of form.querySelectorAll("button")) {
+      meanings.set(button, `${value} ${Math.round(button.getBoundingClientRect().top)}`);
+    }
+  }
+  return meanings;
 }
 
 // <p id="ID" data-shown-on-change="VERSION" hidden> appears, for good, once an update replaces a
@@ -125,7 +147,7 @@ function morph(old, fresh) {
   }
   for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
     const value = fresh.getAttribute(name);
-    if (name === "open" || value === old.getAttribute(name)) continue;
+    if (["open", "aria-disabled"].includes(name) || value === old.getAttribute(name)) continue;
     if (value === null) old.removeAttribute(name);
     else old.setAttribute(name, value);
   }
