@@ -44,6 +44,9 @@ def model_events(audit: AuditLog) -> dict[str, list[ModelEvent]]:
         if isinstance(details := entry["details"], dict):  # or the log was edited
             text = _describe(entry["event"], details)
             events[details["model"]].append(ModelEvent(entry["at"], text))
+            if entry["event"] == _ROLLED_BACK and details.get("serving"):
+                text = f"Serving after the rollback of model {details['model']}."
+                events[details["serving"]].append(ModelEvent(entry["at"], text))
     return dict(events)
 
 

@@ -23,6 +23,7 @@ from agent.web.console.rendering import (
     require_unchanged_if_seen,
     version_of,
 )
+from agent.web.console.stored_reports import REPORT_POLICY
 from agent.web.request_limits import BodyLimit
 from birads.errors import NotFoundError
 from coordinator.job_comparison import build_leaderboards
@@ -31,8 +32,6 @@ from coordinator.report.document import UNITS_NOTE
 
 _MAX_JOBS_LISTED = 100
 _MAX_CURVES = 6
-# A report has its styles and plots inline. The sandbox denies it scripts and cookies.
-_REPORT_POLICY = "sandbox; default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
 router = APIRouter(prefix=ROOT, include_in_schema=False)
 
@@ -105,7 +104,7 @@ def federation(request: Request, coordinator: CurrentCoordinator, _: SignedInSes
 @router.get("/jobs/{job_id}/report")
 def report(coordinator: CurrentCoordinator, _: SignedInSession, job_id: str) -> Response:
     path = coordinator.job_folder(coordinator.jobs.get(job_id).id).report
-    headers = SECURITY_HEADERS | {"Content-Security-Policy": _REPORT_POLICY}
+    headers = SECURITY_HEADERS | {"Content-Security-Policy": REPORT_POLICY}
     return Response(_read_document(path), headers=headers, media_type="text/html")
 
 

@@ -47,6 +47,7 @@ def federation(
         federation=read_federation_status(site, jobs),
         report=report,
         policy_version=policy_version,
+        rules_version=version_of(report.policy.model_dump_json()),
         waiting=[each for each in jobs if each.state == "waiting"][:_MAX_JOBS],
         others=others[:_MAX_JOBS],
         not_listed=len(others[_MAX_JOBS:]),

@@ -6,9 +6,11 @@ import pytest
 from playwright.sync_api import expect
 
 from agent.daemon.http import serve_http
+from agent.health.operator_tasks import TASKS
 from agent.home.coordinator import CoordinatorHome
 from agent.home.daemon_state import read_daemon_state
 from agent.home.job_kinds import JobKind
+from agent.home.state_keys import CURRENT_TASK, CurrentTask
 from agent.models.promotion import promote_model
 from agent.models.validation import validate_model
 from agent.participation.enrollment import join_federation
@@ -20,6 +22,7 @@ from enrollment.scopes import Role
 from federation.job import Job
 from federation.protocol import OutputKind
 from store import lock
+from store.database import timestamp
 from tests.support.asking import JOB, ask, grow
 from tests.support.browser import PASSWORD, Visitor, chromium, inspect, open_page, sign_in
 from tests.support.daemons import (
@@ -78,7 +81,10 @@ def console(site, decoders, visit):
 
 
 def _press(scope, name):
-    scope.get_by_role("button", name=name, exact=True).press("Enter")
+    """By keyboard, once a form that has just changed accepts that."""
+    button = scope.get_by_role("button", name=name, exact=True)
+    expect(button).to_be_enabled()
+    button.press("Enter")
 
 
 def _damage(site, model_id):
@@ -205,6 +211,58 @@ def test_a_stale_approval_or_acceptance_does_not_override_a_colleague(site, cons
     stale.get_by_role("link", name="Back to the page").click()
     _press(stale, "Accept this policy")
     expect(stale.get_by_text("by user ada")).to_be_visible()
+
+
+def test_a_click_does_not_reach_the_job_that_has_moved_under_the_pointer(site, console):
+    site.settings_file.change({"policy.approval": "manual"})
+    for job in (lower := tiny(name="lower"), upper := tiny(name="upper")):
+        ask(site, job=job, number=0)
+    page = console("federation")
+    page.evaluate("""() => {
+        const button = document.querySelector("[value=approved]");
+        button.scrollIntoView({block: "end"});
+        const {x, y} = button.getBoundingClientRect();
+        addEventListener("submit", (event) => {
+            window.sent = [event.target.action.split("/").pop(), !event.defaultPrevented];
+            event.preventDefault();
+        });
+        new MutationObserver((_, observer) => {
+            observer.disconnect();
+            document.elementFromPoint(x + 9, y + 9).click();
+        }).observe(main, {childList: true});
+    }""")
+    site.approvals.decide(upper.hash, "declined", "user bea")
+    assert eventually(lambda: page.evaluate("refresh().then(() => window.sent)")) == [
+        lower.hash,
+        False,
+    ]
+    expect(page.get_by_role("button", name="Approve", exact=True)).to_be_enabled()
+
+
+def test_a_policy_that_changes_while_it_is_read_says_so(site, console):
+    site.approvals.withdraw("test")
+    page = console("federation")
+    notice = page.get_by_text("The policy has changed")
+    expect(page.get_by_role("button", name="Accept this policy")).to_be_visible()
+    expect(notice).to_be_hidden()
+    site.settings_file.change({"policy.max_rounds": 77})
+    page.evaluate("refresh()")
+    expect(page.locator("details", has_text="Accept this policy")).to_contain_text("77")
+    expect(notice).to_be_visible()
+
+
+def test_every_page_has_its_own_title_and_plain_words(site, console, gateway):
+    join_federation(site, gateway.invite("north"))
+    page = console("overview")
+    expect(page.locator(".tiles")).to_contain_text("FederationNot connected")
+    menu = [each.get_attribute("href") for each in page.locator("#menu a").all()]
+    paths = [*menu, *(each.path for each in TASKS), "/console/checks"]
+    assert len({page.goto(path) and page.title() for path in paths}) == len(paths) > len(TASKS) + 1
+    task = CurrentTask(name="autumn", round=0, rounds=0, wants="metrics", since=timestamp())
+    site.shared_state.set(CURRENT_TASK, task)
+    with lock.exclusive(site.lock):
+        page.goto("/console/federation")
+        expect(page.get_by_role("status")).to_contain_text("Job autumn is running.")
 
 
 def test_a_refusal_is_history_once_the_policy_is_relaxed(site, console):
@@ -334,6 +392,9 @@ def test_a_promotion_or_rollback_is_refused_after_a_colleagues(site, console, sm
         site.models.roll_back("colleague")
     eventually(lambda: page.reload() and page.get_by_text("Nothing was promoted").count())
     assert site.models.serving_id() == second
+    expect(page.locator(f"#model-{second} .timeline li").last).to_contain_text(
+        f"Serving after the rollback of model {first}."
+    )
 
 
 def test_the_coordinator_renders_a_card_and_refuses_a_stale_cancel(gateway, small_bundle, visit):
@@ -353,7 +414,8 @@ def test_the_coordinator_renders_a_card_and_refuses_a_stale_cancel(gateway, smal
         expect(stale.get_by_text(f"The job {STALE}")).to_be_visible()
         assert home.jobs.get(queued).state == "queued"
         page = visit(home, port, "")
-        _press(page, "Cancel")
+        with page.expect_event("dialog", lambda dialog: queued in dialog.message):
+            _press(page, "Cancel")
         expect(page.get_by_text("Cancelled by user ada")).to_be_visible()
         page.get_by_role("link", name="Model card").click()
         expect(page.get_by_role("heading", level=2)).to_have_text(MARKUP)
@@ -362,3 +424,5 @@ def test_the_coordinator_renders_a_card_and_refuses_a_stale_cancel(gateway, smal
         inspect(page, "model-card-markup")
         script = Visitor(port, "ada")
         assert script.get(f"jobs/{done.id}/card").content == folder.card.read_bytes()
+        policy = script.get(f"jobs/{done.id}/report").headers["content-security-policy"]
+        assert "frame-ancestors 'none'" in policy
