@@ -38,9 +38,21 @@ class BoundedHttpServer(uvicorn.Server):
         base: Any = config.http_protocol_class
 
         class Protocol(base):  # type: ignore[misc]
-            def __init__(self, *arguments: Any) -> None:
+            def __init__(self, connection: AcceptedConnection, *arguments: Any) -> None:
                 super().__init__(*arguments)
                 self.has_ended = asyncio.Event()
+                self._accepted = connection
+                self._overdue_once_used: str | None = None
+
+            def connection_made(self, transport: asyncio.BaseTransport) -> None:
+                # Browsers open spare connections. To close an unused one refuses nobody.
+                self._overdue_once_used, self._accepted.overdue = self._accepted.overdue, None
+                super().connection_made(transport)
+
+            def data_received(self, data: bytes) -> None:
+                if self._overdue_once_used:
+                    self._accepted.overdue, self._overdue_once_used = self._overdue_once_used, None
+                super().data_received(data)
 
             def connection_lost(self, error: Exception | None) -> None:
                 self.has_ended.set()
@@ -77,7 +89,8 @@ class BoundedHttpServer(uvicorn.Server):
         task.add_done_callback(lambda _: self._connections.release(connection))
 
     async def _serve_connection(self, connection: AcceptedConnection) -> None:
-        protocol = self._protocol(self.config, self.server_state, {CONNECTION_KEY: connection})
+        state = {CONNECTION_KEY: connection}
+        protocol = self._protocol(connection, self.config, self.server_state, state)
         with suppress(OSError):
             try:
                 transport, _ = await self._loop.connect_accepted_socket(

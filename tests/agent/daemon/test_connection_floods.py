@@ -77,9 +77,14 @@ def test_http_closes_what_is_silent_or_dribbles(connect, certificate, monkeypatc
     monkeypatch.setattr(http_connections, "FIRST_REQUEST_SECONDS", 1)
     with serve_http(_app, "127.0.0.1", port := free_port(), certificate if has_tls else None, ""):
         silent = connect(port)
+        if has_tls:  # as a browser's spare connection does
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+            silent = context.wrap_socket(silent)
         _dribble(connect(port, HALF_A_HANDSHAKE if has_tls else b"GET / HTTP/1.1\r\nX: "))
-        assert wire.is_closed(silent)
-    assert caplog.text.count("Refused HTTP from 127.0.0.1. It made no whole request") == 2
+        with silent:
+            assert wire.is_closed(silent)
+    assert caplog.text.count("Refused HTTP from 127.0.0.1. It made no whole request") == 1
 
 
 def test_http_closes_a_body_that_dribbles_and_keeps_an_idle_client(connect, monkeypatch, caplog):
