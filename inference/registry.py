@@ -56,6 +56,15 @@ class RegisteredModel:
             return _VALIDATION_FAILED
         return self.validation.objection(thresholds) if self.validation else "it was not validated"
 
+    def has_failed_validation(self, thresholds: ValidationThresholds) -> bool:
+        was_tried = self.validation or self.validation_failure
+        return bool(was_tried and self.validation_objection(thresholds))
+
+    def state_in_words(self, thresholds: ValidationThresholds) -> str:
+        """The state `validated` says only that a validation has run."""
+        has_failed = self.state == "validated" and self.has_failed_validation(thresholds)
+        return "failed validation" if has_failed else self.state
+
 
 class ModelRegistry:
     """Each change of a model's state is written to the audit log."""

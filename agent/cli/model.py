@@ -36,7 +36,7 @@ def list_(home: HomeOption, *, as_json: JsonOption = False) -> None:
         print_json([vars(each) | _verdict(site, each) for each in entries])
         return
     if not entries:
-        say("No model yet. Take part in a federated job, or run `densa model import BUNDLE`.")
+        say("No model yet. Join a federation, or run `densa model import BUNDLE`.")
         return
     rows = []
     for entry in entries:
@@ -49,8 +49,7 @@ def list_(home: HomeOption, *, as_json: JsonOption = False) -> None:
         data = "phantoms" if entry.phantoms else "mammograms"
         arrived = entry.arrived_at[:16]
         origin = (entry.architecture, data, entry.parent, arrived)
-        has_failed = entry.state == "validated" and not _verdict(site, entry)["passed"]
-        state = "failed validation" if has_failed else entry.state
+        state = entry.state_in_words(site.settings.validation)
         rows.append((entry.id, state, _release_in_words(entry), *origin, result))
     origin_header = ("Architecture", "Trained on", "Parent", "Arrived (UTC)")
     print_table(("Model", "State", "Release", *origin_header, "Kappa here"), rows)
@@ -121,7 +120,7 @@ def fetch(home: HomeOption, *, as_json: JsonOption = False) -> None:
         serving = site.models.recall_of(site.models.serving_id())
         for recall in (each for each in recalls if each != serving):
             note(describe_recall(recall), as_json=as_json)
-        if alert := serving_recall(site.models):
+        if alert := serving_recall(site.models, site.settings.validation):
             warn(" ".join(alert))
     if as_json:
         recalled = {"new_recalls": recalls, "serves_recalled": bool(serving)}
@@ -454,7 +453,7 @@ def rollback(
     if (
         not serving
         and site.models.newest_release() != rolled_back
-        and (way := way_to_newest_release(site.models))
+        and (way := way_to_newest_release(site.models, site.settings.validation))
     ):
         say(way)
     if count := len(site.studies.assessed_by(rolled_back)):

@@ -157,7 +157,7 @@ def _model_alerts(site: HealthStores) -> Iterator[Alert]:
     loaded = (site.shared_state.get(LOADED_MODELS) if lock.is_held(site.lock) else None) or {}
     for state in loaded.values():
         yield from (Alert.of(AlertCode.MODEL, each, "") for each in state.alerts)
-    if recall := serving_recall(site.models):
+    if recall := serving_recall(site.models, site.settings.validation):
         yield Alert.of(AlertCode.MODEL_RECALLED, *recall)
     serving = site.models.serving_id()
     backend = settings_in_use(site).inference.backend

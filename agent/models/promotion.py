@@ -133,7 +133,8 @@ def describe_rollback(
                 for e in models.passed_over_by_rollback()
             ),
             then,
-            "Results that were given stay as they are.",
+            "Results that were given stay as they are, until "
+            f"`densa model reassess {serving}` has another model revise them.",
         ]
     )
 

@@ -12,6 +12,7 @@ from agent.participation.enrollment import join_federation, open_coordinator_cli
 from agent.participation.model_download import fetch_current_model, record_releases
 from agent.participation.site_data import StoredSiteData
 from agent.web.app import create_app
+from agent.web.console.tasks.form_fields import model_choice
 from birads.errors import RefusedError
 from birads.manifest import DenseThreshold
 from coordinator.key_rotation import rotate_certificate_authority
@@ -133,6 +134,23 @@ def test_a_late_joiner_gets_the_release_before_a_recalled_one(federation, small_
     assert federation.site.models.validation(first.model_id).beside is None
     federation.densa("promote", first.model_id)
     assert not federation.alert()
+
+
+def test_a_release_that_has_failed_here_is_not_offered_as_if_it_passed(federation, monkeypatch):
+    (first, other), (second, serving) = federation.job(), federation.job()
+    federation.release(second)
+    federation.site.settings_file.change({"validation.auto_promote": False})
+    federation.release(first)
+    federation.recall("r1")
+    assert federation.site.models.serving_id() == serving
+    assert f"`densa model promote {other}`. `densa model rollback`" in federation.alert()
+    assert model_choice(federation.site).models == {other: "validated"}
+
+    monkeypatch.setattr(ValidationReport, "objection", lambda *_: "it has too few patients")
+    warning = f"promote {other}`. So far it has not passed: it has too few patients."
+    assert warning in federation.alert()
+    assert model_choice(federation.site).models == {other: "failed validation"}
+    assert warning in federation.densa("rollback").stdout
 
 
 def test_a_recall_outlives_new_keys_and_an_old_list(federation, gateway):

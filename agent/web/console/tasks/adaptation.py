@@ -26,7 +26,7 @@ def page(
         "adaptation",
         operation=operation,
         made=made_model(operation),
-        choice=model_choice(site.models, model),
+        choice=model_choice(site, model),
         min_patients=MIN_PATIENTS,
         label_import=LABEL_IMPORT,
         operating_point=OPERATING_POINT,
@@ -41,7 +41,7 @@ def adapt(
     model: FormText = "",
     seen: FormText = "",
 ) -> Response:
-    require_unchanged(seen, model_choice(site.models).version, "The list of models")
+    require_unchanged(seen, model_choice(site).version, "The list of models")
     model_id = site.models.get(model).id
     return operations.start(
         _OPERATION,

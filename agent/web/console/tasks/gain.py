@@ -26,7 +26,7 @@ def page(
         "gain",
         operation=operations.get(_OPERATION),
         written_at=written_at(site.home / GAIN_REPORT),
-        choice=model_choice(site.models, model),
+        choice=model_choice(site, model),
         min_patients=MIN_PATIENTS,
     )
 

@@ -45,7 +45,7 @@ def page(
         header=HEADER,
         table=_threshold_table(comparing),
         made=made_model(choosing),
-        choice=model_choice(site.models, model),
+        choice=model_choice(site, model),
     )
 
 
@@ -76,7 +76,7 @@ def choose(
     percent_found: Annotated[int | None, Form(gt=0, lt=100)] = None,
     seen: FormText = "",
 ) -> Response:
-    require_unchanged(seen, model_choice(site.models).version, "The list of models")
+    require_unchanged(seen, model_choice(site).version, "The list of models")
     model_id = site.models.get(model).id
     if threshold and not percent_found:
         option, aim = f"--threshold={threshold}", f"the threshold {threshold:g}"
