@@ -68,7 +68,9 @@ def study(
 ) -> Response:
     reader = session.audit_name
     detail = read_study_with_priors(site, _study_uid(site, reference), reader)
-    version = version_of(detail)
+    model = detail.subject.result.model
+    recall = site.models.recall_of(model.id) if model else None
+    version = version_of(detail, recall)
     if answer := not_modified(request, version):
         return answer
     detail = disclose_study(site, detail, reader)
@@ -79,6 +81,7 @@ def study(
         version=version,
         study=detail,
         result=result,
+        recall=recall,
         seen=_form_version(detail),
         patient_version=version_of(detail.subject.patient),
         result_version=version_of(result) if result.status != "pending" else "",

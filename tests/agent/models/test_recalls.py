@@ -26,6 +26,7 @@ from tests.support.browser import PASSWORD, Visitor
 from tests.support.daemons import densa_in_process, densa_json, free_port
 from tests.support.models import add
 from tests.support.releases import finished_job
+from tests.support.results import assessed
 
 
 class Federation:
@@ -190,6 +191,26 @@ def test_the_console_shows_a_recall_as_text_and_rolls_back(federation, decoders)
         operator.submit(f"models/{model}/rollback")
         assert "Reason to override the recall" in operator.get("models").text
     assert site.models.serving_id() is None
+
+
+@pytest.mark.slow
+def test_a_study_says_that_its_category_is_from_a_recalled_model(federation, decoders):
+    site, (job, model), (_, other) = federation.site, federation.job(), federation.job()
+    federation.release(job)
+    adapted = add(site, site.models.bundle(model).child(dense_line=DenseThreshold(threshold=0.3)))
+    pages = [
+        f"studies/{site.studies.get(assessed(site, name, result={'model': by})).reference}"
+        for name, by in (("A", adapted), ("B", other))
+    ]
+    site.users.add("reader", Role.READER, PASSWORD)
+    with serve_http(create_app(site, decoders), "127.0.0.1", port := free_port(), None, ""):
+        reader = Visitor(port, "reader")
+        assert "is recalled" not in reader.get(pages[0]).text
+        federation.recall("r1")
+        federation.densa("rollback")
+        recalled, sound = (reader.get(each).text for each in pages)
+    assert "is recalled.</strong> The federation's reason: <bdi>Wrong &lt;labels&gt;" in recalled
+    assert ("Densa's category" in sound, "is recalled" in sound) == (True, False)
 
 
 def test_a_long_pause_after_failed_downloads_does_not_delay_a_recall(federation, monkeypatch):
