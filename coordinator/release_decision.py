@@ -135,8 +135,9 @@ def _weigh_evidence(result: ModelEvaluation, candidate: Candidate, current: Rele
 def _apply(stores: CoordinatorStores, candidate: Candidate, verdict: Verdict) -> None:
     outcome = "held"
     if not verdict.decision.holds:
+        notes = f"Released automatically. {verdict.explanation}"
         release = stores.releases.add(
-            candidate.job, candidate.model, None, verdict.explanation, _SETTING, verdict.decision
+            candidate.job, candidate.model, None, notes, _SETTING, verdict.decision
         )
         outcome = f"released as {release.name}"
     stores.candidates.decide(candidate.job, *verdict)

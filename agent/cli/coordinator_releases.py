@@ -69,9 +69,10 @@ def recall(
     coordinator = open_coordinator(home)
     recalled = coordinator.releases.recall(name, reason, current_user())
     current, not_told = coordinator.releases.current(), sites_without_recalls(coordinator)
+    unseen = [site.name for site in coordinator.fleet() if site.is_member and not site.report]
     if as_json:
-        state = {"state": "recalled", "current": current and current.name, "not_told": not_told}
-        print_json({**dict(recalled), **state})
+        state = {"state": "recalled", "current": current and current.name}
+        print_json({**dict(recalled), **state, "not_told": not_told, "without_report": unseen})
         return
     say(f"Recalled model {recalled.model}" + (f" ({recalled.name})." if recalled.name else "."))
     if current:
@@ -79,6 +80,11 @@ def recall(
     else:
         say("There is no current release. Make one with `densa coordinator release JOB`.")
     say("Each site learns of it within a minute of being online, and its staff roll back.")
+    if unseen:
+        say(
+            f"No report comes from {join_names(unseen)}, so no alert here will tell you whether "
+            "the model still serves there. Ask the staff."
+        )
     if not_told:
         say(
             f"Tell the staff of {join_names(not_told)} yourself. "

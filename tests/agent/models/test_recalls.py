@@ -5,6 +5,7 @@ import pytest
 from agent.daemon import trainer
 from agent.daemon.http import serve_http
 from agent.health.alerts import site_alerts
+from agent.health.fleet_reporting import build_fleet_report
 from agent.home.job_kinds import JobKind
 from agent.models import adaptation_proposal, promotion, validation
 from agent.models.promotion import promote_model, validate_and_promote
@@ -166,6 +167,17 @@ def test_a_recall_outlives_new_keys_and_an_old_list(federation, gateway):
     assert densa_json("model", "fetch", "--home", federation.site.home)["id"] is None
     record_releases(federation.site, old)
     assert "without a serving model" in federation.alert()
+
+
+def test_a_recall_names_the_sites_whose_serving_model_the_coordinator_cannot_see(federation):
+    site, home = federation.site, ("--reason", "A trial", "--home", federation.home.home)
+    for _ in range(2):
+        federation.release(federation.job()[0])
+    printed = densa_in_process("coordinator", "recall", "r1", *home).stdout
+    assert "No report comes from test" in printed
+    (member,) = federation.home.sites.active()
+    federation.home.fleet_reports.record_report(member, build_fleet_report(site))
+    assert densa_json("coordinator", "recall", "r2", *home)["without_report"] == []
 
 
 def test_a_list_with_a_wrong_signature_is_refused(federation, monkeypatch, tmp_path):
