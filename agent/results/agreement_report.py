@@ -42,6 +42,14 @@ _OUTCOMES = {
     StudyOutcome.PENDING: "Left out: waiting to be assessed",
     StudyOutcome.OPTED_OUT: "Left out: the patient has opted out of research",
 }
+_WHY_NOT_INDEPENDENT = {
+    StudyOutcome.TRAINED_ON: (
+        "Where the model was trained or adapted on the patient, see the model's validation instead."
+    ),
+    StudyOutcome.INFLUENCED: (
+        "With labels.withhold_share, a site keeps some of its labels independent."
+    ),
+}
 _METRICS_EXPLANATION = (
     "Linear kappa is agreement on the categories a to d beyond chance: 0 is chance and 1 is "
     "perfect. Dense means c or d. “Found” is the share of the radiologists' dense studies that "
@@ -75,10 +83,9 @@ def verdict(report: AgreementReport) -> str:
         kappa, *_ = metric_cells(overall)
         return f"In the independent comparison, on {patients}, the linear kappa is {kappa}."
     if report.labelled:
-        return (
-            "No study allows an independent comparison, so the figures are probably too good. "
-            "With labels.withhold_share, a site keeps some of its labels independent."
-        )
+        causes = [text for each, text in _WHY_NOT_INDEPENDENT.items() if report.studies[each]]
+        problem = "No study allows an independent comparison, so the figures are probably too good."
+        return " ".join([problem, *causes])
     return "No study can be compared. That takes both a result and a label."
 
 

@@ -141,3 +141,12 @@ def test_a_period_without_an_independent_label_says_so(site, model, tmp_path):
     label(site, {"A": "b"})
     printed = densa_in_process(*command).stdout
     assert ("probably too good" in printed, "undefined" in printed) == (True, True)
+    assert ("withhold_share" in printed, "adapted on" in printed) == (True, False)
+
+
+def test_withholding_is_not_advised_where_the_model_has_seen_the_patients(site, model):
+    (uid,) = _pairs(site, model, "A", "b", "b")
+    row = [model, site.patients.of_study(uid), Split.VALIDATION]
+    site.db.execute("INSERT INTO job_patients VALUES (?, ?, ?)", row)
+    text = render_agreement_page(_measure(site)).decode()
+    assert ("withhold_share" in text, "adapted on" in text) == (False, True)
