@@ -104,12 +104,8 @@ def _model_rows(status: "SiteStatus") -> Rows:
     yield "Studies", f"{studies.total}, {studies.labelled} labelled, {studies.pending} pending"
     splits = ", ".join(f"{count} {split}" for split, count in status.patients.items())
     yield "Patients", f"{splits} (with a label)"
-    if needed := status.patients_needed:
-        yield (
-            "",
-            f"To validate a model, about {needed} more need a density that was reported "
-            "without seeing Densa's result.",
-        )
+    if status.patients_needed_in_words:
+        yield "", status.patients_needed_in_words
     serving = " on ".join(filter(None, (status.model, status.backend)))
     yield "Model", serving or "none, so studies are not assessed. See `densa model list`."
     for warning in status.model_warnings:

@@ -12,6 +12,11 @@ from agent.home.state_keys import LAST_PACS_PUSH
 from agent.participation.job_approval import policy_acceptance_problem
 from birads.plurals import count_of
 
+_HOW_A_MODEL_ARRIVES = (
+    "The federation's current model arrives once the site has joined and its policy is accepted. "
+    "If there is none yet, one comes at the end of a job."
+)
+
 
 @dataclass(frozen=True)
 class ChecklistStep:
@@ -53,8 +58,7 @@ def go_live_checklist(site: HealthStores, status: SiteStatus) -> list[ChecklistS
             "Bring in labels",
             not status.patients_needed,
             f"{sum(status.patients.values()):,} labelled patients are enough to validate a model.",
-            f"Densa needs about {count_of(status.patients_needed, 'more patient')} with images and "
-            "a label.",
+            status.patients_needed_in_words or "",
             tasks.LABEL_IMPORT,
             tasks.BACKFILL,
         ),
@@ -76,7 +80,7 @@ def go_live_checklist(site: HealthStores, status: SiteStatus) -> list[ChecklistS
             "Validate and promote a model",
             status.model,
             f"The serving model is {status.model}.",
-            "Promote one under Models." if has_model else "One arrives at the end of a job.",
+            "Promote one under Models." if has_model else _HOW_A_MODEL_ARRIVES,
             tasks.ADAPTATION,
             tasks.OPERATING_POINT,
         ),

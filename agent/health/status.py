@@ -33,7 +33,7 @@ from agent.home.state_keys import (
     LocalBaseline,
 )
 from agent.models.adaptation_proposal import propose_adaptation
-from agent.models.lineage import count_patients_needed
+from agent.models.lineage import count_patients_needed, describe_patients_needed
 from agent.participation.job_approval import (
     JobApproval,
     connection_blocker,
@@ -151,6 +151,7 @@ class SiteStatus:
     problems: list[Alert]
     devices: list[DeviceDrift]
     patients_needed: int
+    patients_needed_in_words: str | None
     proposal: str | None
     failing_jobs: int
     federation: FederationStatus | None
@@ -206,7 +207,8 @@ def _site_status(site: Site) -> SiteStatus:
         alerts=[str(each) for each in problems],
         problems=problems,
         devices=load_device_drift(site.shared_state),
-        patients_needed=count_patients_needed(site),
+        patients_needed=(needed := count_patients_needed(site)),
+        patients_needed_in_words=describe_patients_needed(site, needed),
         proposal=str(proposal) if proposal else None,
         failing_jobs=site.queue.count_failing(),
         federation=read_federation_status(site),

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from agent.models.stores import ModelStores
 from birads.errors import DensaError
 from birads.manifest import WEIGHTS, Manifest
+from birads.plurals import count_of
 from birads.split import TEST_SHARE, Split
 from birads.transient_faults import is_transient
 from federation.answer_quota import SENT_EVENT
@@ -110,6 +111,22 @@ def count_patients_needed(site: ModelStores) -> int:
         return max(min_patients - count_unseen_patients(site, entries[-1].id), 0)
     _, patients = site.cohorts.count()
     return round(max(min_patients - patients[Split.TEST], 0) / TEST_SHARE)
+
+
+def describe_patients_needed(site: ModelStores, needed: int) -> str | None:
+    """Say which model `count_patients_needed` has counted for."""
+    if not needed:
+        return None
+    patients = (
+        f"about {count_of(needed, 'more patient')} with images, and with a density that was "
+        "reported without seeing Densa's result"
+    )
+    if site.models.entries():
+        return f"To validate its newest model, the site needs {patients}."
+    return (
+        f"To validate a model that it helps to train, the site needs {patients}. For a model that "
+        f"was trained without it, {site.settings.validation.min_patients:,} in all are enough."
+    )
 
 
 def unadapted_ancestor(models: ModelRegistry, model_id: str) -> str:

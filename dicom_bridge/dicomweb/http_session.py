@@ -93,7 +93,7 @@ class HttpSession(requests.Session):
         if any(isinstance(cause, MaxRetryError) for cause in error.args):
             return PeerError(
                 f"{self.url} cannot be reached.",
-                "Check that it runs, its host and port, the firewall.",
+                "Check that it runs, and check its host, its port and the firewall.",
             )
         return NoAnswerError(f"{self.url} did not answer.", "Check its log.")
 

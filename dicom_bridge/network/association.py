@@ -98,12 +98,12 @@ def _association_error(
     config: ScuConfig, association: Association, *, connected: bool
 ) -> PeerError:
     if not connected:
-        remedy = "Check that it runs, its host and port, the firewall"
+        remedy = "Check that it runs, and check its host, its port and the firewall."
         if not config.tls:
-            return PeerError(f"{config.to} cannot be reached.", f"{remedy}.")
+            return PeerError(f"{config.to} cannot be reached.", remedy)
         return PeerError(
             f"{config.to} cannot be reached over TLS.",
-            f"{remedy}, and that dicom.tls_authority has signed its certificate "
+            f"{remedy} Also check that dicom.tls_authority has signed its certificate "
             "for that host name.",
         )
     if association.rejected_contexts:

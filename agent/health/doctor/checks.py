@@ -235,7 +235,8 @@ def _check_daemon(home: "Site | CoordinatorHome") -> Iterator[DoctorFinding]:
         yield DoctorFinding("daemon", "ok", "It is running.")
     else:
         unit = "densa" if isinstance(home, Site) else "densa-coordinator"
-        remedy = f"Run `systemctl start {unit}`, or start its container."
+        serve = "densa serve" if isinstance(home, Site) else "densa coordinator serve"
+        remedy = f"Run `systemctl start {unit}`, start its container, or run `{serve}`."
         yield DoctorFinding("daemon", "warning", "It is stopped.", remedy)
     for alert in site_alerts(home) if isinstance(home, Site) else coordinator_alerts(home):
         if alert.code not in _CHECKED_ELSEWHERE:

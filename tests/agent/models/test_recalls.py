@@ -5,7 +5,9 @@ import pytest
 from agent.daemon import trainer
 from agent.daemon.http import serve_http
 from agent.health.alerts import site_alerts
+from agent.health.checklist import go_live_checklist
 from agent.health.fleet_reporting import build_fleet_report
+from agent.health.status import read_site_status
 from agent.home.job_kinds import JobKind
 from agent.models import adaptation_proposal, promotion, validation
 from agent.models.promotion import promote_model, validate_and_promote
@@ -292,3 +294,13 @@ def test_a_release_is_validated_again_once_there_are_more_patients(federation, m
     before = site.audit.count("model_validated")
     assert own in federation.densa("promote", "r1").stdout
     assert site.audit.count("model_validated") == before + 1
+
+
+def test_a_late_joiner_is_told_how_few_patients_the_federations_model_needs(federation):
+    def labels_step():
+        return go_live_checklist(federation.site, read_site_status(federation.site))[1].how
+
+    assert "helps to train, the site needs about 200 more" in labels_step()
+    assert "trained without it, 30 in all are enough" in labels_step()
+    federation.job()
+    assert "its newest model, the site needs about 30 more" in labels_step()
