@@ -147,9 +147,11 @@ def _is_approval_used_up(site: ParticipationStores, job_hash: str) -> bool:
 
 def _describe_decision(state: JobState, request: JobRequest, history: JobHistory) -> str:
     if request.decided_at is None:
-        return {"waiting": "Waiting for approval", "automatic": "Approved automatically"}.get(
-            state, "Not decided"
-        )
+        return {
+            "waiting": "Waiting for approval",
+            "automatic": "Approved automatically",
+            "refused": "Refused automatically",
+        }.get(state, "Not decided")
     decided = f"by {request.decided_by} on {format_local_time(request.decided_at)}"
     if state == "approved":
         return f"Approved {decided}"

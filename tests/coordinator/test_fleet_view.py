@@ -275,6 +275,8 @@ def test_the_page_in_a_browser(released):
         expect(page.get_by_text("It lacks manifest formats 2")).to_be_visible()
         expect(page.get_by_label("Releases")).to_contain_text("It <i>drifts</i>.")
         expect(page.get_by_label("Candidates")).to_contain_text("No site has evaluated it.")
+        silent = [each for each in fleet.fleet() if each.is_member and not each.report]
+        expect(page.get_by_label("Releases")).to_contain_text(f"Unknown at {len(silent)} site")
         inspect(page, "coordinator-fleet")
 
 

@@ -7,18 +7,16 @@ import pytest
 from agent.backup.create import create_backup
 from agent.backup.restore import restore_backup
 from agent.daemon.http import serve_http
-from agent.home.job_kinds import JobKind
 from agent.home.site import Site
 from agent.models import promotion
 from agent.models.promotion import promote_model, validate_and_promote
-from agent.models.validation_worker import run_validation_worker
 from agent.web.app import create_app
 from birads.manifest import DenseThreshold
 from enrollment.scopes import Role
 from inference.bundle import Bundle
 from inference.validation_report import ValidationReport
 from tests.support.browser import PASSWORD, Visitor
-from tests.support.daemons import densa_in_process, free_port
+from tests.support.daemons import densa_in_process, eventually, free_port
 from tests.support.images import write_site
 from tests.support.local_federation import TINY, LocalSite, run_job
 from tests.support.models import add, resealed, take_in
@@ -107,6 +105,7 @@ def test_neither_the_console_nor_the_commands_undo_a_rollback(site, bundle, deco
     densa_in_process("model", "validate", model, *home)
     densa_in_process("model", "shadow", model, *home)
     with serve_http(create_app(site, decoders), "127.0.0.1", port := free_port(), None, ""):
-        Visitor(port, "operator").submit(f"models/{model}/validate")
-    run_validation_worker(site, site.queue.next(JobKind.VALIDATE))
+        operator = Visitor(port, "operator")
+        operator.submit(f"models/{model}/validate")
+        eventually(lambda: ": done." in operator.get("models").text)
     assert (site.audit.count("model_validated"), site.models.serving_id()) == (3, None)

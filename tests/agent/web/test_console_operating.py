@@ -270,6 +270,7 @@ def test_a_refusal_is_history_once_the_policy_is_relaxed(site, console):
     ask(site, number=0)
     page = console(f"jobs/{JOB.hash}")
     expect(page.get_by_text("An approval does not change that")).to_be_visible()
+    expect(page.get_by_text("Refused automatically")).to_be_visible()
     inspect(page, "job-forbidden")
     site.settings_file.change({"policy.max_rounds": 10})
     expect(page.get_by_text("Today's policy allows")).to_be_visible()
