@@ -1,6 +1,8 @@
 import fcntl
 import gc
 import os
+import secrets
+import shutil
 from pathlib import Path
 
 import pytest
@@ -68,11 +70,23 @@ def small_bundle(tmp_path_factory):
     return write_small_bundle(tmp_path_factory.mktemp("small") / "model")
 
 
-@pytest.fixture
-def site(tmp_path):
+@pytest.fixture(scope="session")
+def empty_home(tmp_path_factory):
     from agent.home.site import Site
 
-    return Site.create(tmp_path / "home", {"site": "test"}, split_key="tests")
+    home = tmp_path_factory.mktemp("empty") / "home"
+    Site.create(home, {"site": "test"}, split_key="tests").db.close()
+    return home
+
+
+@pytest.fixture
+def site(empty_home, tmp_path):
+    """A copy with a key of its own, since the migrations take longer than most tests."""
+    from agent.home.site import Site
+
+    home = shutil.copytree(empty_home, tmp_path / "home")
+    (home / "keys/pseudonym.key").write_text(secrets.token_hex(32))
+    return Site(home)
 
 
 @pytest.fixture(scope="session")

@@ -80,6 +80,7 @@ def federation(tmp_path_factory, decoders):
         federation.leave.set()
 
 
+@pytest.mark.slow
 def test_a_check_names_who_would_decline_and_uses_no_patient(federation):
     south = federation.sites["south"]
     south.settings_file.change({"policy.min_cohort": 99})

@@ -102,6 +102,7 @@ def _watched(sites):
     return left
 
 
+@pytest.mark.slow
 def test_each_site_gets_its_own_head_which_never_leaves_and_a_new_site_the_global_one(tmp_path):
     sites = hospitals(tmp_path, "north", "south", "outside", patients=(24, 8, 4))
     _relabelled(sites["south"])
@@ -176,6 +177,7 @@ def test_the_heads_are_solved_again_on_the_trained_backbone(keys, tmp_path):
     assert len({*model.states} - {*rounds[0].own_heads.values()}) == 2
 
 
+@pytest.mark.slow
 def test_a_method_that_runs_the_network_again_sees_the_shrunk_images_as_training_does(tmp_path):
     size, notes = {"height": 70, "width": 70}, []
     keys = {"companion": "dinov2_small", "backbone_shrink": 2, "methods": {"moon": {}}}
@@ -192,6 +194,7 @@ def test_fine_tuning_that_does_harm_leaves_round_0_with_its_own_heads(tmp_path, 
     assert all(site.own_bundle.manifest.local_heads for site in sites.values())
 
 
+@pytest.mark.slow
 def test_a_job_that_is_interrupted_before_the_second_closed_form_resumes(tmp_path):
     job = tiny(site_heads={}, refit=True)
     whole = train(job, hospitals(tmp_path / "a", "north", "south"), tmp_path / "a")

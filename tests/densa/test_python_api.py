@@ -45,6 +45,7 @@ def expected(bundle, tmp_path_factory):
     return folder, result.model_dump(mode="json")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("names", [("inference", "agent"), PACKAGES], ids=["two", "all"])
 def test_predict_works_beside_the_users_modules_and_leaves_them_alone(
     bundle, expected, tmp_path, names

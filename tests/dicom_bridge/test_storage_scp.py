@@ -180,6 +180,7 @@ def test_uids_are_never_paths_and_a_damaged_object_is_acknowledged(running, tmp_
     assert list(running.home.parent.parent.rglob("*escaped*")) == []
 
 
+@pytest.mark.slow
 def test_each_real_file_is_acknowledged_and_has_its_outcome(test_data, tmp_path):
     with RunningSite(tmp_path / "home") as running:
         running.send(sorted(test_data.glob("dicom/*.dcm")))

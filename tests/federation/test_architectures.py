@@ -38,6 +38,7 @@ def _trains_and_exports(architecture, **keys):
     assert export_onnx(network, job.recipe)  # which has checked it against torch
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("architecture", ["dinov2_small", "efficientnetv2_s", "swin_tiny"])
 def test_a_first_stage_trains_exports_and_matches_torch(architecture):
     _trains_and_exports(architecture)

@@ -52,6 +52,7 @@ def _sent(site):
     return [entry["details"]["kind"] for entry in site.audit.entries("sent")]
 
 
+@pytest.mark.slow
 def test_a_site_serves_its_own_head_and_one_that_did_not_train_the_ensemble(tmp_path):
     sites = hospitals(tmp_path, "north", "south", "outside")
     for name, site in sites.items():

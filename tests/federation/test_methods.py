@@ -211,6 +211,7 @@ def test_power_iteration_finds_the_largest_singular_value():
     assert _lipschitz(before, after, channels_last=False) == pytest.approx(exact, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_all_methods_combine_and_a_restart_of_everything_changes_nothing(tmp_path):
     job = tiny(
         rounds=3,

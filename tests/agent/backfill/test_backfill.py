@@ -60,6 +60,7 @@ def _note(running):
     return backfill_progress(running.site).note or ""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["move", "get"])
 def test_a_date_range_is_fetched_whole_past_the_cap(running, method):
     estimate = _backfill(running, *MARCH, "--dry-run")
@@ -72,6 +73,7 @@ def test_a_date_range_is_fetched_whole_past_the_cap(running, method):
     assert _backfill(running, *MARCH, "--dry-run")["known"] == 1
 
 
+@pytest.mark.slow
 def test_a_list_is_fetched_without_tomosynthesis_and_what_was_set_aside_is_refetched(
     running, tmp_path
 ):
@@ -130,6 +132,7 @@ def test_an_outage_and_a_wrong_destination_are_named(running, pacs, tmp_path):
     assert "knows DENSA as a destination" in done["problems"][0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["move", "get"])
 def test_dcmtks_archive_serves_a_backfill_too(method, tmp_path):
     port, folder = free_port(), tmp_path / "archive"

@@ -151,6 +151,7 @@ def _half_restore(backup, home):
             return
 
 
+@pytest.mark.slow
 def test_commands_and_the_daemon_say_what_a_half_restored_home_needs(site, tmp_path):
     backup = _site_with_backup(site, tmp_path, pictures=False)
     _half_restore(backup, site.home)

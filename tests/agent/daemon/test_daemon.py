@@ -56,6 +56,7 @@ def _is_alive(process):
         return False
 
 
+@pytest.mark.slow
 def test_a_full_disk_refuses_instead_of_acknowledging(tmp_path):
     with RunningSite(tmp_path / "home", dicom__min_free_mb=10**12) as running:
         with pytest.raises(DensaError, match="status A700"):
@@ -99,6 +100,7 @@ def test_logs_and_metrics_hold_no_patient_data_and_serving_loads_no_torch(bundle
     assert "libtorch" not in libraries
 
 
+@pytest.mark.slow
 def test_a_second_daemon_and_a_taken_port_are_refused_and_sigterm_ends_cleanly(tmp_path):
     with RunningSite(tmp_path / "home") as running:
         assert densa_json("status", "--home", running.home)["running"]

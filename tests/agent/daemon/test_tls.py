@@ -47,6 +47,7 @@ def test_only_a_sender_with_a_trusted_certificate_gets_in(keys, tmp_path):
     assert "No TLS with 127.0.0.1" in running.log.read_text()
 
 
+@pytest.mark.slow
 def test_a_backfill_and_its_results_travel_over_tls_to_a_trusted_pacs_only(keys, bundle, tmp_path):
     options = {
         "DicomTlsEnabled": True,
@@ -71,6 +72,7 @@ def test_a_backfill_and_its_results_travel_over_tls_to_a_trusted_pacs_only(keys,
             assert len(pacs.results("ACC1", 2)) >= 2
 
 
+@pytest.mark.slow
 def test_a_key_that_does_not_match_stops_the_start_with_its_remedy(keys, tmp_path):
     running = _site(tmp_path / "home", keys, dicom__tls_key=str(keys / "pacs.key"))
     assert "matching key" in densa("serve", "--home", running.home, status=1).stderr

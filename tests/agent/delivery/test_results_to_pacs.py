@@ -80,6 +80,7 @@ def test_a_late_image_replaces_the_result_and_a_raw_one_or_a_resend_does_not(
     eventually(lambda: _deliveries(running, "LATE") == [(1, "sent")] * 2 + [(2, "sent")] * 2)
 
 
+@pytest.mark.slow
 def test_after_an_outage_and_a_crash_only_the_latest_revision_goes(running, pacs, tmp_path):
     images = today("OUTAGE")
     paths, study_uid = save(images, tmp_path), images[0].StudyInstanceUID

@@ -162,6 +162,7 @@ def test_even_a_killed_demo_leaves_no_process(start, small, tmp_path):
     eventually(lambda: not processes(), 30)
 
 
+@pytest.mark.slow
 def test_the_demo_removes_nothing_that_it_did_not_make(small, tmp_path):
     (tmp_path / "sites").mkdir()
     assert "untouched" in densa("demo", *small, "--out", tmp_path, status=1).stderr

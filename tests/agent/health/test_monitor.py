@@ -101,6 +101,7 @@ def test_test_patients_are_the_reference_and_a_changed_curve_moves_the_signature
     assert seen.signature[-3] > reference[0].signature[-3] + 0.05
 
 
+@pytest.mark.slow
 def test_a_device_is_marked_until_the_model_is_validated_on_it(
     local_site, pacs, decoders, tmp_path
 ):

@@ -40,6 +40,7 @@ def _mllp_send(port, message, folder):
     return parse_message(answer.strip(b"\x0b\x1c\r\n").decode())
 
 
+@pytest.mark.slow
 def test_a_report_makes_a_study_trainable_and_a_correction_changes_it(bundle, tmp_path):
     port, images = free_port(), today(PatientID="P1")
     settings = {"hl7__enabled": True, "hl7__port": port, "labels__language": "en"}

@@ -35,6 +35,7 @@ def test_a_dry_run_shows_all_and_stores_nothing(site, tmp_path):
     assert account["labels_without_study"] == {"count": 1, "examples": ["LATER"]}
 
 
+@pytest.mark.slow
 def test_a_killed_import_stores_nothing_and_the_next_cleans_up(site, tmp_path):
     enter(site, "A0", "P0")
     label(site, {"A0": "a"})

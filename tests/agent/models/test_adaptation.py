@@ -127,6 +127,7 @@ def test_patients_whom_the_site_refused_to_a_job_are_unseen(site, bundle):
     assert _validated_on(site, model) == ("unseen", 80 - counts[Split.TRAIN])
 
 
+@pytest.mark.slow
 def test_two_models_are_compared_on_patients_that_neither_has_seen(site, bundle):
     promote_model(site, calibrate_model(site, add(site, bundle)), "a test")
     report = validate_model(site, add(site, shifted(bundle, 0.3)))
@@ -134,6 +135,7 @@ def test_two_models_are_compared_on_patients_that_neither_has_seen(site, bundle)
     assert report.beside.agreement.patients == report.beside.ours.agreement.patients == _tests(site)
 
 
+@pytest.mark.slow
 def test_a_late_site_adapts_a_model_and_validates_it_by_cross_validation(site, bundle, tmp_path):
     foreign, home = add(site, shifted(bundle, 0.9)), ("--home", site.home)
     assert f"densa model adapt {foreign}" in densa_in_process("status", *home).stdout
@@ -157,6 +159,7 @@ def test_a_late_site_adapts_a_model_and_validates_it_by_cross_validation(site, b
     assert densa_json("model", "calibrate", *home)["parent"] == foreign
 
 
+@pytest.mark.slow
 def test_an_adaptation_on_wrong_labels_is_not_excused_by_their_correction(site, bundle):
     names = {f"S{scanner}P{number}": number % 4 for scanner in (0, 2) for number in range(40)}
     label(site, {name: "dcba"[grade] for name, grade in names.items()})
@@ -187,6 +190,7 @@ def test_a_training_image_that_is_corrected_to_a_test_patient_takes_her_out_of_t
     assert site.cohorts.used_by(JOB, [Split.TRAIN]) == {trained.patient, tested.patient}
 
 
+@pytest.mark.slow
 def test_the_daemon_promotes_a_jobs_personalised_model_and_not_the_global_one(site, bundle):
     site.settings_file.change({"validation.auto_promote": True})
     signed = _arrive(site, Bundle.read(bundle))
@@ -199,6 +203,7 @@ def test_the_daemon_promotes_a_jobs_personalised_model_and_not_the_global_one(si
     assert site.models.serving_id() is None
 
 
+@pytest.mark.slow
 def test_adapting_loads_no_torch(site, bundle):
     add(site, bundle)
     done = densa("model", "adapt", "--home", site.home, env={"PYTHONPROFILEIMPORTTIME": "1"})
@@ -365,6 +370,7 @@ def test_a_model_that_finds_fewer_dense_breasts_than_its_parent_says_so(site, bu
     assert f"of the dense breasts, where model {parent} finds" in printed
 
 
+@pytest.mark.slow
 def test_a_site_sees_what_each_operating_point_costs_and_can_serve_one(site, bundle):
     model, home = (
         adapt_model(site, add(site, bundle), HeldOutEvaluator(site)),

@@ -67,6 +67,7 @@ def test_no_way_back_is_automatic(auto_site, bundle, way_back):
     assert auto_site.models.serving_id() == model
 
 
+@pytest.mark.slow
 def test_the_same_network_from_a_second_run_is_not_promoted_but_another_is(
     auto_site, bundle, tmp_path
 ):

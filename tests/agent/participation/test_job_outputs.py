@@ -202,6 +202,7 @@ def test_an_approved_job_without_rounds_sends_no_weights(site, answer):
     assert _ask(answer, job, OutputKind.FEATURE_SUMS) is OutputKind.FEATURE_SUMS
 
 
+@pytest.mark.slow
 def test_the_count_of_answers_outlasts_restarts_until_a_person_approves_again(site, answer):
     _approve(site, answer, job := tiny())
     found = [
@@ -213,6 +214,7 @@ def test_the_count_of_answers_outlasts_restarts_until_a_person_approves_again(si
     assert _ask(answer, job, OutputKind.WEIGHTS, number=1) is OutputKind.WEIGHTS
 
 
+@pytest.mark.slow
 def test_new_ids_do_not_stretch_one_approval_for_ever(site, answer):
     _approve(site, answer, job := tiny())
     runs = [f"{number + 1:012x}" for number in range(RUNS_PER_APPROVAL + 1)]

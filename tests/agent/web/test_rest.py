@@ -205,6 +205,7 @@ def test_scopes_expiry_and_revocation(running):
     _problem(running.http.get("/v1/models", headers=viewer), 401)
 
 
+@pytest.mark.slow
 def test_without_a_model_studies_are_kept_and_assessed_once_there_is_one(bundle, tmp_path):
     images = study()
     paths, uid = save(images, tmp_path / "in"), images[0].StudyInstanceUID

@@ -43,6 +43,7 @@ def _metric(running, name):
     return next(float(line.split()[1]) for line in lines if line.startswith(f"densa_{name} "))
 
 
+@pytest.mark.slow
 def test_no_request_fails_across_a_promotion_and_a_rollback(running, bundle, files):
     old, new = running.site.models.serving_id(), add(running.site, shifted(bundle, 9))
     answers, stop = [], threading.Event()
@@ -169,6 +170,7 @@ def test_waiting_ends_with_the_answer_that_there_is(running):
         assert running.http.get(f"/v1/studies/1.2.3?wait={wait}").status_code == 422
 
 
+@pytest.mark.slow
 def test_a_daemon_that_stops_answers_those_who_wait(tmp_path):
     with RunningSite(tmp_path / "home", http__tls_key="") as site, ThreadPoolExecutor() as threads:
         waiting = threads.submit(site.http.get, "/v1/studies?accession_number=X&wait=60")
@@ -206,6 +208,7 @@ def test_a_low_priority_child_shares_its_parents_session():
     assert found == (os.getsid(0), 19)
 
 
+@pytest.mark.slow
 def test_generated_requests_find_no_fault_in_the_openapi_document(running, tmp_path):
     # Random bytes are no DICOM, and a label may be in upper case, though the schema cannot say so.
     command = [Path(sys.executable).with_name("schemathesis"), "run", "--seed", "1"]
