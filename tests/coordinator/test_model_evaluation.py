@@ -230,6 +230,7 @@ def test_counts_give_the_kappa_of_studies_and_equal_models_do_not_differ():
     assert counts["confusion"][2, 0, :, :2].sum() == 0
 
 
+@pytest.mark.slow
 def test_only_patients_that_no_model_has_seen_take_part(consortium, bundle, good):
     """North trained in the job but never got its bundle. South has lost its record of the job."""
     north, south = consortium.join("north"), consortium.join("south")

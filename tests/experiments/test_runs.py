@@ -114,6 +114,7 @@ def test_a_run_that_fails_costs_only_its_row(index, tmp_path):
     assert "quorum is 2" in results.failures[0]
 
 
+@pytest.mark.slow
 def test_an_experiment_pretrains_by_dino_once_for_all_seeds(index, tmp_path):
     (tmp_path / "short.toml").write_text('base = "dino"\nrounds = 1\nfine_tuning = {steps = 1}')
     text = f'data = "{index}"\nunlabelled = "{index.parent}"\npretraining = "short.toml"\n'

@@ -297,6 +297,7 @@ def test_on_the_cpu_a_score_does_not_depend_on_its_batch(bundle):
     assert backend.run(images).tolist() == [backend.run(each[None])[0] for each in images]
 
 
+@pytest.mark.slow
 def test_the_parity_check_runs_on_the_sites_own_studies_once_there_are_enough(
     site, bundle, monkeypatch
 ):
@@ -338,6 +339,7 @@ def test_fp32_decides_a_study_that_int8_finds_borderline(site, bundle, decoders,
         assert (result.density, result.model.backend) == ("c", backend)
 
 
+@pytest.mark.slow
 def test_int8_by_name_needs_images_and_says_when_it_has_failed_the_parity_check(site, bundle):
     model, home = add(site, bundle), ("--home", site.home)
     site.settings_file.change({"inference.backend": INT8})

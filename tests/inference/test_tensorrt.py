@@ -131,6 +131,7 @@ def test_an_engine_is_cached_for_its_gpu_and_precision_and_a_damaged_one_is_buil
         cached_engine(tensorrt_rtx, b"no graph", SHAPE, half=False, cache=cache, gpu="T4")
 
 
+@pytest.mark.slow
 def test_the_command_exports_an_engine(bundle, graph, tmp_path):
     out = tmp_path / "model.engine"
     densa("model", "export", "--model", bundle, "--format", "engine", "--out", out)

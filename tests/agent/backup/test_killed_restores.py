@@ -30,7 +30,7 @@ SECRET = "correct horse battery"
 EVERYWHERE = pytest.mark.parametrize(
     "events",
     [
-        pytest.param(RENAMES, id="renames"),
+        pytest.param(RENAMES, id="renames", marks=pytest.mark.slow),
         pytest.param(CHANGES, id="all", marks=pytest.mark.faults),
     ],
 )

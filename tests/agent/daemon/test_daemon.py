@@ -26,6 +26,7 @@ def test_dcmtk_echoes_and_stores_and_a_stranger_cannot(tmp_path):
     assert list(running.site.spool.folder.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_a_real_compressed_mammogram_is_assessed(test_data, bundle, tmp_path):
     import pydicom
 

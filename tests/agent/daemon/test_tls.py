@@ -34,6 +34,7 @@ def _as(keys, name):
     return "+tls", keys / f"{name}.key", keys / f"{name}.pem", "+cf", keys / "densa.pem"
 
 
+@pytest.mark.slow
 def test_only_a_sender_with_a_trusted_certificate_gets_in(keys, tmp_path):
     with (
         _site(tmp_path / "home", keys) as running,

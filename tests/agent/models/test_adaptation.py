@@ -79,11 +79,13 @@ def _tests(site):
     return site.cohorts.count()[1][Split.TEST]
 
 
+@pytest.mark.slow
 def test_a_model_that_was_not_trained_at_the_site_is_validated_on_all_of_its_patients(site, bundle):
     assert _validated_on(site, _arrive(site, Bundle.read(bundle))) == ("unseen", 80)
     assert read_site_status(site).patients_needed == 0
 
 
+@pytest.mark.slow
 def test_patients_who_came_after_the_job_validate_beside_the_test_patients(site, bundle):
     used = [each for each in site.cohorts.select(Split.TRAIN) if each.device == CRISP]
     site.cohorts.record(JOB, Split.TRAIN, used)
@@ -95,6 +97,7 @@ def test_patients_who_came_after_the_job_validate_beside_the_test_patients(site,
     assert not patients_of(used) & patients_of(HeldOutEvaluator(site).unseen(child))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("doubt", ["no record", "too few records", "lost parent", "other weights"])
 def test_in_doubt_only_test_patients_validate(doubt, site, bundle):
     if doubt == "too few records":
@@ -106,6 +109,7 @@ def test_in_doubt_only_test_patients_validate(doubt, site, bundle):
     assert _validated_on(site, _arrive(site, made)) == ("test", _tests(site))
 
 
+@pytest.mark.slow
 def test_a_model_inherits_the_exposure_of_its_initial_weights(site, bundle):
     used = site.cohorts.select(Split.TRAIN)
     site.cohorts.record(JOB, Split.TRAIN, used)
@@ -115,6 +119,7 @@ def test_a_model_inherits_the_exposure_of_its_initial_weights(site, bundle):
     assert _validated_on(site, second) == ("unseen", 80 - len(used))
 
 
+@pytest.mark.slow
 def test_patients_whom_the_site_refused_to_a_job_are_unseen(site, bundle):
     for split in (Split.TRAIN, Split.VALIDATION):
         site.cohorts.record(JOB, split, site.cohorts.select(split))
@@ -174,11 +179,13 @@ def test_an_adaptation_on_wrong_labels_is_not_excused_by_their_correction(site, 
         validate_model(site, model)
 
 
+@pytest.mark.slow
 def test_calibrating_does_not_clear_the_doubt_about_a_job(site, bundle):
     model = calibrate_model(site, add(site, _trained_at(bundle, east=20)))
     assert _validated_on(site, model)[0] == "test"
 
 
+@pytest.mark.slow
 def test_a_training_image_that_is_corrected_to_a_test_patient_takes_her_out_of_the_test(site):
     trained, tested = (site.cohorts.select(split)[0] for split in (Split.TRAIN, Split.TEST))
     site.cohorts.record(JOB, Split.TRAIN, [trained])
@@ -212,6 +219,7 @@ def test_adapting_loads_no_torch(site, bundle):
     assert not {"torch", "flwr"} & imported
 
 
+@pytest.mark.slow
 def test_each_device_is_served_and_exported_with_its_own_head(site, bundle, decoders, tmp_path):
     model_id = adapt_model(site, add(site, shifted(bundle, 0.9)), HeldOutEvaluator(site))
     promote_model(site, model_id, "a test")
@@ -245,6 +253,7 @@ def test_a_backend_in_a_child_process_gives_the_features_too(bundle):
     assert rows[:, 1:].tolist() == OnnxCpuBackend(graph).features(images).tolist()
 
 
+@pytest.mark.slow
 def test_adapting_takes_thirty_patients_and_both_sides_of_the_dense_threshold(site, bundle):
     model = add(site, bundle)
     label(site, {f"S{scanner}P{number}": "b" for scanner in (0, 2) for number in range(40)})
@@ -269,6 +278,7 @@ def test_adapting_takes_thirty_patients_and_both_sides_of_the_dense_threshold(si
     assert (entry["details"]["patients"], len(site.models.entries())) == (60, 2)
 
 
+@pytest.mark.slow
 def test_labels_that_are_noise_do_not_pass_however_well_the_head_fits_them(site, bundle):
     random = np.random.default_rng(0)
     names = [f"S{scanner}P{number}" for scanner in (0, 2) for number in range(40)]
@@ -323,6 +333,7 @@ def test_unlabelled_studies_correct_the_cut_points_of_a_biased_sample():
     assert called.mean() == pytest.approx((grades > 1).mean(), abs=0.1)
 
 
+@pytest.mark.slow
 def test_a_local_head_of_another_width_is_refused(site, bundle):
     manifest = site.models.manifest(adapt_model(site, add(site, bundle), HeldOutEvaluator(site)))
     raw = manifest.model_dump(mode="json")
@@ -354,6 +365,7 @@ def test_validation_warns_below_min_sensitivity_and_fails_when_the_whole_interva
     assert DenseMetrics.of(report.agreement).sensitivity_interval == pytest.approx(wilson, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_only_a_new_home_gets_a_min_sensitivity(site, tmp_path):
     densa_in_process("init", "--site", "new", "--home", tmp_path / "new")
     thresholds = [
@@ -362,6 +374,7 @@ def test_only_a_new_home_gets_a_min_sensitivity(site, tmp_path):
     assert thresholds == [0.75, 0]
 
 
+@pytest.mark.slow
 def test_a_model_that_finds_fewer_dense_breasts_than_its_parent_says_so(site, bundle):
     parent = adapt_model(site, add(site, bundle), HeldOutEvaluator(site))
     printed = densa_in_process(
@@ -439,6 +452,7 @@ def test_a_report_counts_the_errors_across_the_dense_threshold_that_are_marked()
     assert (marks.marked, marks.errors, marks.caught) == (3, 3, 2)
 
 
+@pytest.mark.slow
 def test_the_gain_page_puts_the_model_beside_training_alone(site, bundle, tmp_path):
     poor, home = add(site, shifted(bundle, 1.2)), ("--home", site.home)
     found = densa_json("model", "gain", "--out", tmp_path / "gain.html", *home)
@@ -452,6 +466,7 @@ def test_the_gain_page_puts_the_model_beside_training_alone(site, bundle, tmp_pa
     assert str(site.home / "gain.html") in densa_in_process("model", "gain", *home).stdout
 
 
+@pytest.mark.slow
 def test_a_site_that_trained_is_compared_on_the_patients_that_its_model_never_saw(site, bundle):
     used = site.cohorts.select(Split.TRAIN)
     site.cohorts.record(JOB, Split.TRAIN, used)

@@ -28,6 +28,7 @@ def disc(tmp_path):
     return folder
 
 
+@pytest.mark.slow
 def test_a_dicomdir_and_its_folder_give_the_same_images(disc, site):
     (disc / "IMAGES").rename(disc / "images")
     first = densa_json("import", disc / "DICOMDIR", "--home", site.home)
