@@ -276,7 +276,7 @@ def test_the_page_in_a_browser(released):
         expect(page.get_by_label("Releases")).to_contain_text("It <i>drifts</i>.")
         expect(page.get_by_label("Candidates")).to_contain_text("No site has evaluated it.")
         silent = [each for each in fleet.fleet() if each.is_member and not each.report]
-        expect(page.get_by_label("Releases")).to_contain_text(f"Unknown at {len(silent)} site")
+        expect(page.get_by_label("Releases")).to_contain_text(f"unknown at {len(silent)} site")
         inspect(page, "coordinator-fleet")
 
 
