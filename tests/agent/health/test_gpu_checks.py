@@ -1,5 +1,6 @@
 """The doctor calls a GPU sound only after scoring and training on it."""
 
+import onnxruntime
 import pytest
 
 from agent.health.doctor import gpu_checks
@@ -45,6 +46,8 @@ def test_the_probes_graph_runs_and_a_probe_that_hangs_is_ended(monkeypatch):
 @pytest.mark.gpu
 @needs_gpu
 def test_a_sound_gpu_scores_and_trains():
+    if "CUDAExecutionProvider" not in onnxruntime.get_available_providers():
+        pytest.skip("onnxruntime-gpu is not installed")
     first = {"device": "cuda:0"}
     found = _findings(inference=first, federation=first)
     assert [(each.state, "on the GPU" in each.text) for each in found] == [("ok", True)] * 2, found
