@@ -64,6 +64,11 @@ class FleetSite(EnrolledSite):
         return self.revoked_at is None
 
     @property
+    def lacks_report(self) -> bool:
+        """A revoked site is not expected to send one."""
+        return self.is_member and not self.report
+
+    @property
     def current_report(self) -> FleetReport | None:
         return None if self.report_is_stale else self.report
 

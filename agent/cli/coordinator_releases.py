@@ -69,7 +69,7 @@ def recall(
     coordinator = open_coordinator(home)
     recalled = coordinator.releases.recall(name, reason, current_user())
     current, not_told = coordinator.releases.current(), sites_without_recalls(coordinator)
-    unseen = [site.name for site in coordinator.fleet() if site.is_member and not site.report]
+    unseen = [site.name for site in coordinator.fleet() if site.lacks_report]
     if as_json:
         state = {"state": "recalled", "current": current and current.name}
         print_json({**dict(recalled), **state, "not_told": not_told, "without_report": unseen})

@@ -43,7 +43,7 @@ def sites(
     if details:
         say("")
         print_table((), details)
-    if silent := [site.name for site in fleet if site.is_member and not site.report]:
+    if silent := [site.name for site in fleet if site.lacks_report]:
         say("")
         say(f"No report from {', '.join(silent)}. A site sends one with policy.share_fleet_report.")
 

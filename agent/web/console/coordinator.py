@@ -89,7 +89,7 @@ def federation(request: Request, coordinator: CurrentCoordinator, _: SignedInSes
             ]
             for each in releases
         },
-        without_report=sum(site.is_member and not site.report for site in fleet),
+        without_report=sum(site.lacks_report for site in fleet),
         candidates=coordinator.candidates.since_last_release()[::-1][:_MAX_JOBS_LISTED],
         jobs=jobs,
         versions={job.id: _job_version(coordinator, job) for job in jobs if job.is_open},
