@@ -3,10 +3,11 @@
 import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
 
+from agent.home.state_keys import CURRENT_TASK
 from agent.participation.stores import ParticipationStores
 from birads.errors import DensaError, RefusedError
 from birads.frozen_model import FrozenModel
@@ -19,6 +20,10 @@ from federation import capabilities
 from federation.answer_quota import SENT_EVENT
 from store import lock
 from store.audit import AuditLog
+from store.database import timestamp
+
+_JOB_IDLE_PERIOD = timedelta(hours=1)
+_MAX_RENEWAL_DELAY = timedelta(days=5)  # the alert about an old key comes after seven
 
 
 def join_federation(site: ParticipationStores, invitation: str) -> Membership:
@@ -53,7 +58,11 @@ def rotate_site_key(site: ParticipationStores) -> None:
 
 
 def renew_keys_if_due(site: ParticipationStores) -> None:
-    """Accept the coordinator's new keys, and replace the site's key once it is old."""
+    """Accept the coordinator's new keys, and replace the site's key once it is old.
+
+    A new key restarts the trainer, so the site could miss a round or a job's model. The
+    replacement therefore waits for a pause between jobs, though not for ever.
+    """
     with _keys_lock(site.home), open_coordinator_client(site) as client:
         if client.is_rotating:  # the coordinator may know only the new key by now
             _rotate(site.audit, client)
@@ -61,8 +70,18 @@ def renew_keys_if_due(site: ParticipationStores) -> None:
         if client.renew_trust(partial(audit_sent_message, site.audit, "public_key", address)):
             site.audit.record("trust_renewed", coordinator=client.membership.address)
         days = site.settings.federation.key_days
-        if datetime.now(UTC) >= client.membership.key_due_at(site.keys, days):
+        overdue = datetime.now(UTC) - client.membership.key_due_at(site.keys, days)
+        if overdue >= _MAX_RENEWAL_DELAY or (overdue >= timedelta() and not _is_in_job(site)):
             _rotate(site.audit, client)
+
+
+def _is_in_job(site: ParticipationStores) -> bool:
+    """Whether the site works on a task, or has answered one so recently that more may follow."""
+    if site.shared_state.get(CURRENT_TASK):
+        return True
+    recent = site.audit.search([SENT_EVENT], timestamp(datetime.now(UTC) - _JOB_IDLE_PERIOD))
+    details = [entry["details"] for entry in recent]
+    return any(isinstance(each, dict) and each.get("job_hash") for each in details)
 
 
 def leave_federation(site: ParticipationStores, *, force: bool) -> bool:

@@ -6,6 +6,7 @@ North is there from the start, east joins late, and west stays on the first rele
 import json
 from contextlib import ExitStack
 from datetime import UTC, datetime
+from functools import partial
 
 import pytest
 
@@ -34,6 +35,8 @@ _SITE_SETTINGS = {
     "validation__min_patients": 2,
     "validation__min_kappa": -1,
     "inference__backend": "onnxruntime-cpu",
+    # Due after the last job. A key that is months overdue is replaced even during a job.
+    "federation__key_days": 500,
 }
 
 
@@ -175,9 +178,15 @@ def test_two_years_of_a_consortium(tmp_path, decoders):
         assert north.site.models.get(held.model).release is None
         assert json.loads(east.run("model", "fetch", "--json").stdout)["id"] == better.model
 
-        # The keys are replaced and the better model is recalled. The sites alert, and go back.
+        # The operator replaces the coordinator's keys, and the sites' daemons replace their own.
         consortium.densa("rotate")
+        old_keys = {each.public_key for each in stores.sites.active()}
         consortium.go_to_month(24)
+        eventually(lambda: old_keys.isdisjoint(each.public_key for each in stores.sites.active()))
+        for site in (north, east):
+            eventually(partial(site.site.audit.count, "key_rotated"))
+
+        # The better model is recalled. The sites alert, and go back.
         consortium.densa("recall", better.name, "--reason", "East's labels were wrong.")
         for site in (north, east):
             site.run("model", "fetch")
@@ -193,6 +202,6 @@ def test_two_years_of_a_consortium(tmp_path, decoders):
         assert [(each["id"], each["state"]) for each in west.json("model", "list")] == [
             (pilot["model"], "serving")
         ]
-        assert coordinator.status()["online"] == ["east", "north", "west"]
+        coordinator.until(lambda status: status["online"] == ["east", "north", "west"])
         for audit in (stores.audit, north.site.audit, east.site.audit):
             assert (audit.count("model_recalled"), audit.first_broken_entry()) == (1, None)

@@ -75,7 +75,7 @@ class FederationSettings(FrozenModel):
     proxy: ProxyUrl | None = None
     """The proxy to the coordinator, as `http://[USER:PASSWORD@]HOST:PORT`. Unset: `HTTPS_PROXY`."""
     key_days: int = Field(365, ge=1, le=3650)
-    """The site replaces its key when that is this old."""
+    """The site replaces its key when that is this old. Jobs can delay this by up to 5 days."""
     device: Annotated[DeviceChoice, AfterValidator(_valid_device)] = "auto"
     """[Where the site trains](../backends.md#choose-a-card): `auto`, `cpu`, or a card as
     `cuda:N`."""

@@ -1,6 +1,7 @@
 """Keys that rotate, leaving, proxies, and limits on guessing."""
 
 import subprocess
+from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 
 import httpx
@@ -9,6 +10,7 @@ import pytest
 from agent.daemon.clock_monitor import SiteClockMonitor
 from agent.health.alerts import site_alerts
 from agent.home import clock
+from agent.participation.disclosure_control import SiteDisclosureControl
 from agent.participation.enrollment import (
     join_federation,
     open_coordinator_client,
@@ -24,7 +26,11 @@ from enrollment.invitation import Invitation
 from enrollment.keys import load_key, public_pem
 from enrollment.scopes import TokenScope
 from enrollment.site_enrollment import EnrolledSiteClient
-from federation.protocol import CONNECTED
+from federation.job import make_job
+from federation.outbound_gate import OutboundGate
+from federation.protocol import CONNECTED, OutputKind, Task
+from federation.refusals import TaskRefusal
+from store.database import timestamp
 from tests.support.daemons import densa_in_process, eventually, free_port, is_open, system_peer
 from tests.support.traces import holders
 
@@ -59,6 +65,31 @@ def test_an_old_key_is_replaced_without_an_invitation_and_stops_working(gateway,
     assert gateway.coordinator.audit.entries("site_refused")[0]["details"]["site"] == "north"
     secret = (member.keys / member.membership().key_file).read_text().splitlines()[1]
     assert (len(holders(member.keys, secret)), holders(gateway.coordinator.home, secret)) == (1, [])
+
+
+@pytest.mark.parametrize("is_working", [True, False])
+def test_a_due_key_waits_for_the_end_of_a_job_but_not_until_it_alerts(member, is_working):
+    def is_replaced_at(days):
+        made_at, old = datetime.now(UTC) - timedelta(days), public_pem(_key(member))
+        member.membership().model_copy(update={"key_made_at": made_at}).save(member.keys)
+        assert not any("The site's key" in each.problem for each in site_alerts(member))
+        renew_keys_if_due(member)
+        return public_pem(_key(member)) != old
+
+    control = SiteDisclosureControl(member)
+    gate = OutboundGate(lambda: member.settings.policy, member.audit, control)
+    task = Task(job_id="a" * 12, job=make_job({}), round=0, wants=OutputKind.RECEIPT, split=None)
+    assert is_replaced_at(366)
+    with ExitStack() as stack:
+        if is_working:
+            stack.enter_context(control.working(task))
+        else:
+            gate.refuse(task, TaskRefusal.FAILED)
+        assert [is_replaced_at(days) for days in (366, 369, 371)] == [False, False, True]
+    member.db.execute(
+        "UPDATE audit SET at = ?", [timestamp(datetime.now(UTC) - timedelta(hours=2))]
+    )
+    assert is_replaced_at(366)
 
 
 def test_a_rotation_survives_a_lost_answer_and_a_restored_coordinator(gateway, member, monkeypatch):
