@@ -219,6 +219,7 @@ def test_this_release_trains_under_the_first_coordinator_and_fetches_its_model(
         (north.home / "models" / model / "model.onnx").write_bytes(b"damaged")
         assert densa_json("model", "fetch", "--home", north.home) == {"id": model, "new": True}
         densa_in_process("model", "promote", model, "--force", "a test", "--home", north.home)
+        north.stop()  # its daemon locks the keys for a moment each minute
         densa_in_process("rotate", "--home", north.home)
         assert densa_json("status", "--home", north.home)["model"] == model
         densa_in_process("leave", "--home", north.home)

@@ -240,6 +240,11 @@ class Federation:
     def notes(self, job):
         return self.coordinator.stores.jobs.progress(job).notes
 
+    def reached(self, job):
+        """The sites that got the model. The release decision adds its own note at any moment."""
+        (note,) = (each for each in self.notes(job) if " has reached " in each)
+        return note.partition(" has reached ")[2].removesuffix(".").split(", ")
+
     def await_note(self, job, words):
         eventually(lambda: any(words in note for note in self.notes(job)))
 

@@ -35,7 +35,7 @@ def test_a_round_ends_without_a_killed_site_which_rejoins_with_its_state(federat
     assert south.rounds_sent(job) == {1: 1, 4: 1}
     assert last["previous"] == first["state"] == rounds[3].states["south"]
     assert rounds[4].states["south"] == last["state"] != first["state"]
-    assert "has reached north, south" in federation.notes(job)[-1]
+    assert federation.reached(job) == ["north", "south"]
 
 
 def test_a_round_waits_for_a_killed_site_that_its_quorum_needs(federation):

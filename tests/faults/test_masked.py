@@ -65,8 +65,8 @@ def test_a_job_ends_with_the_others_at_whichever_step_a_site_is_killed(
         fingerprint = densa_json("peers", "--home", east.home)["fingerprint"]
         for site in made.sites:
             densa_in_process("peers", "--accept", fingerprint, "--home", site.home)
-        rotate_site_key(east.site)
         east.kill()
+        rotate_site_key(east.site)
         east.start()
 
         silent = made.coordinator.switches / "silent-west"
@@ -83,7 +83,7 @@ def test_a_job_ends_with_the_others_at_whichever_step_a_site_is_killed(
             has_sent_its_sums = step in (MaskStep.CONFIRM, MaskStep.REVEAL)
             trained = [*others, "west"] if has_sent_its_sums else others
             assert [*made.history(job).patients] == trained, step
-            assert made.notes(job)[-1].endswith("has reached east, north, south."), step
+            assert made.reached(job) == others, step
             revealed = (each["details"] for each in east.site.audit.entries("shares_revealed"))
             sums, *later = (each["contributors"] for each in revealed if each["job"] == job)
             assert (sums, {*later}) == (" ".join(trained), {" ".join(others)}), step
