@@ -71,8 +71,10 @@ def open_association(
         connected = True
 
     peer = config.to
+    entity = new_application_entity(config.ae_title)
+    internals.request_on_daemon_threads(entity)
     try:
-        association = new_application_entity(config.ae_title).associate(
+        association = entity.associate(
             peer.host,
             peer.port or 104,
             list(contexts),

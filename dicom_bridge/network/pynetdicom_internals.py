@@ -135,6 +135,20 @@ def call_before_abort(association: Any, callback: Callable[[], None]) -> None:
     association._abort_blocking = notify_and_abort
 
 
+def request_on_daemon_threads(entity: Any) -> None:
+    """Let the process end after Ctrl-C during a request for an association, or its release.
+
+    pynetdicom then leaves the upper layer's thread running, and Python would wait for it for ever.
+    """
+    create_socket = entity._create_socket
+
+    def create_socket_for_daemon(association: Association, *arguments: Any) -> Any:
+        association.dul.daemon = True
+        return create_socket(association, *arguments)
+
+    entity._create_socket = create_socket_for_daemon
+
+
 def keep_dimse_responses(association: Any) -> None:
     """Stop a requestor's reactor thread from taking the response that a request waits for.
 

@@ -28,6 +28,7 @@ PYNETDICOM_NAMES = {
     ],
     "package": ["_config"],
     "dimse_messages": ["NamedTemporaryFile"],
+    "entity": ["_create_socket"],
     "association": ["_abort_blocking", "_accepted_cx", "_serve_request"],
     "dimse": ["get_msg", "message"],
     "dul": ["_decode_pdu", "_read_pdu_data", "_recv_pdu", "event_queue"],
@@ -47,6 +48,7 @@ def owners():
         yield {
             "_config": _config,
             "package": pynetdicom,
+            "entity": association.ae,
             "dimse_messages": dimse_messages,
             "association": association,
             "dimse": association.dimse,
