@@ -28,15 +28,18 @@ demo: $(INSTALLED)
 
 test: lint pytest
 
-# These tests and the fault tests often wait, so they have more workers than the two cores.
+# One worker runs a whole file, in the order of tests/conftest.py, so its fixtures are made once.
+BY_FILE = --dist loadfile --no-loadscope-reorder
+
+# The quick tests and the fault tests often wait, so they have more workers than the two cores.
 pytest: $(INSTALLED)
-	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(BIN)/pytest --numprocesses 3 $(BY_FILE) $(ARGS)
 
 test-faults: $(INSTALLED)
-	$(BIN)/pytest --numprocesses 3 -m faults $(ARGS)
+	$(BIN)/pytest --numprocesses 4 $(BY_FILE) -m faults $(ARGS)
 
 test-slow: $(INSTALLED)
-	$(BIN)/pytest --numprocesses 2 -m slow $(ARGS)
+	$(BIN)/pytest --numprocesses 2 $(BY_FILE) -m slow $(ARGS)
 
 # As root. The tests get a network with only loopback, where the example's own ports are free.
 # Orthanc resolves no name on a host whose only address is 127.0.0.1.
