@@ -29,10 +29,21 @@ settings.load_profile("seeded")
 
 def pytest_collection_modifyitems(items):
     """The longest files go first, so that neither worker is left alone at the end."""
-    longest = ("test_console.py", "test_adaptation.py", "test_demo.py", "test_backfill.py")
-    longest += ("test_daemon.py", "test_federation.py", "test_architectures.py", "test_backends.py")
-    longest = ("test_killed.py", "test_masked.py", "test_private.py", "test_hangs.py", *longest)
-    longest = ("test_two_years.py", *longest)
+    longest = (
+        "test_two_years.py",
+        "test_killed.py",
+        "test_masked.py",
+        "test_private.py",
+        "test_hangs.py",
+        "test_console.py",
+        "test_adaptation.py",
+        "test_demo.py",
+        "test_backfill.py",
+        "test_daemon.py",
+        "test_federation.py",
+        "test_architectures.py",
+        "test_backends.py",
+    )
     items.sort(key=lambda item: (*longest, item.path.name).index(item.path.name))
 
 
